@@ -1,0 +1,138 @@
+//! From an empty start to the machine's root file system.
+//!
+//! Under [`STAGE`] are the read-only `image`, and the `system` and `data` disks. A VM mounts them itself; in
+//! namespaces the launcher has. The root is an overlay of the system disk on the image, and the data disk supplies
+//! `/workspace` and `/root`.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use ingle_guest::STAGE;
+use nix::mount::{MntFlags, MsFlags, umount2};
+use nix::unistd::{chdir, chroot, pivot_root};
+
+use crate::Platform;
+use crate::disks::Disks;
+
+const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+
+pub fn boot(platform: Platform) -> io::Result<Disks> {
+    nix::sys::prctl::set_dumpable(false)?;
+    nix::sys::prctl::set_name(c"ingle-guest")?;
+    if platform == Platform::Vm {
+        load_modules()?;
+        mount_block_devices()?;
+    }
+    chdir(STAGE)?;
+    let disks = Disks::open("system", "data")?;
+    mount_root()?;
+    mount_kernel_file_systems(platform)?;
+    enter_root(platform)?;
+    bring_up_loopback()?;
+    Ok(disks)
+}
+
+/// The initramfs numbers its modules in the order in which they load.
+fn load_modules() -> io::Result<()> {
+    let mut modules = fs::read_dir("/modules")?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    modules.sort();
+    for module in modules {
+        nix::kmod::finit_module(File::open(&module)?, c"", nix::kmod::ModuleInitFlags::empty())
+            .map_err(|errno| io::Error::other(format!("can't load {}: {errno}", module.display())))?;
+        fs::remove_file(module)?;
+    }
+    Ok(())
+}
+
+fn mount_block_devices() -> io::Result<()> {
+    mount("devtmpfs", "/dev", "devtmpfs", MsFlags::MS_NOSUID, "")?;
+    mount("/dev/vda", &format!("{STAGE}/image"), "squashfs", MsFlags::MS_RDONLY, "")?;
+    mount("/dev/vdb", &format!("{STAGE}/system"), "ext4", MsFlags::MS_NOATIME, "")?;
+    mount("/dev/vdc", &format!("{STAGE}/data"), "ext4", MsFlags::MS_NOATIME, "")
+}
+
+fn mount_root() -> io::Result<()> {
+    // What can't be removed stays, and is no reason not to boot.
+    let _ = fs::remove_dir_all("system/tmp");
+    for folder in ["system/upper", "system/work", "system/tmp", "data/workspace", "data/home"] {
+        fs::create_dir_all(folder)?;
+    }
+    fs::set_permissions("system/tmp", Permissions::from_mode(0o1777))?;
+    fs::set_permissions("data/home", Permissions::from_mode(0o700))?;
+
+    // A VM could do without `userxattr`. Using it there too lets a disk move from namespaces to a VM.
+    let layers = "lowerdir=image,upperdir=system/upper,workdir=system/work,userxattr";
+    mount("overlay", "root", "overlay", MsFlags::MS_NOATIME, layers)?;
+    bind("data/workspace", "root/workspace")?;
+    bind("data/home", "root/root")?;
+    bind("system/tmp", "root/tmp")
+}
+
+fn mount_kernel_file_systems(platform: Platform) -> io::Result<()> {
+    mount("proc", "root/proc", "proc", INERT | MsFlags::MS_NOEXEC, "")?;
+    mount("tmpfs", "root/run", "tmpfs", INERT, "mode=755")?;
+    match platform {
+        Platform::Vm => {
+            mount("sysfs", "root/sys", "sysfs", INERT, "")?;
+            mount("cgroup2", "root/sys/fs/cgroup", "cgroup2", INERT, "")?;
+            mount("devtmpfs", "root/dev", "devtmpfs", MsFlags::MS_NOSUID, "")?;
+        }
+        Platform::Namespace => {
+            // Refused where the host hides part of its own /sys, and little depends on it.
+            let _ = mount("sysfs", "root/sys", "sysfs", INERT | MsFlags::MS_RDONLY, "");
+            mount("tmpfs", "root/dev", "tmpfs", MsFlags::MS_NOSUID, "mode=755")?;
+            for device in ["null", "zero", "full", "random", "urandom", "tty"] {
+                let node = format!("root/dev/{device}");
+                File::create(&node)?;
+                nix::mount::mount(Some(&node["root".len()..]), &*node, None::<&str>, MsFlags::MS_BIND, None::<&str>)?;
+            }
+            symlink("pts/ptmx", "root/dev/ptmx")?;
+        }
+    }
+    mount("devpts", "root/dev/pts", "devpts", MsFlags::MS_NOSUID, "newinstance,ptmxmode=666,mode=620,gid=5")?;
+    mount("tmpfs", "root/dev/shm", "tmpfs", INERT, "mode=1777")?;
+    for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
+        symlink(format!("/proc/self/fd{target}"), format!("root/dev/{name}"))?;
+    }
+    Ok(())
+}
+
+fn enter_root(platform: Platform) -> io::Result<()> {
+    chdir("root")?;
+    match platform {
+        // An initramfs can't be pivoted away from.
+        Platform::Vm => {
+            nix::mount::mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>)?;
+            chroot(".")?;
+        }
+        // The host's whole tree leaves this mount namespace, before any command has run.
+        Platform::Namespace => {
+            pivot_root(".", ".")?;
+            umount2(".", MntFlags::MNT_DETACH)?;
+        }
+    }
+    Ok(chdir("/")?)
+}
+
+fn bring_up_loopback() -> io::Result<()> {
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    // SAFETY: `ifreq` is plain data, for which all zeroes is a valid value.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as _;
+    // SAFETY: the socket is open, and this ioctl only reads the `ifreq` that it is given.
+    nix::errno::Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &request) })?;
+    Ok(())
+}
+
+fn bind(source: &str, target: &str) -> io::Result<()> {
+    mount(source, target, "none", MsFlags::MS_BIND, "")
+}
+
+fn mount(source: &str, target: &str, kind: &str, flags: MsFlags, options: &str) -> io::Result<()> {
+    fs::create_dir_all(target)
+        .and_then(|()| Ok(nix::mount::mount(Some(source), target, Some(kind), flags, Some(options))?))
+        .map_err(|error| io::Error::other(format!("can't mount {source} on {target}: {error}")))
+}

@@ -1,0 +1,237 @@
+//! Jobs: commands that belong to the machine, not to a connection.
+//!
+//! A job runs until its command exits, or until it is killed, by request or for passing a limit. Its exit is announced
+//! only after its output has been collected and the disks synced. Processes that a finished command left behind live on.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use ingle_guest::frame::{MAX_DATA, Stream};
+use ingle_guest::protocol::{Cause, Exit, JobId, JobSpec, LOG_LIMIT, WORKSPACE};
+use nix::unistd::Pid;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::sync::{Notify, oneshot, watch};
+
+use crate::disks::Disks;
+use crate::output::{Log, Output};
+use crate::process;
+
+/// Finished jobs are remembered, for a host that comes back for them, up to this many and this much output.
+const REMEMBERED_JOBS: usize = 256;
+const REMEMBERED_BYTES: u64 = 8 << 20;
+
+const ENVIRONMENT: [(&str, &str); 9] = [
+    ("PATH", "/root/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    ("HOME", "/root"),
+    ("USER", "root"),
+    ("SHELL", "/bin/bash"),
+    ("LANG", "C.UTF-8"),
+    ("TERM", "dumb"),
+    ("PAGER", "cat"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+];
+
+pub struct Jobs {
+    disks: Disks,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    jobs: HashMap<JobId, Arc<Job>>,
+    finished: VecDeque<(JobId, u64)>,
+    supervisors: HashMap<Pid, oneshot::Sender<u8>>,
+}
+
+pub struct Job {
+    pub progress: watch::Sender<Progress>,
+    pub stdin: tokio::sync::Mutex<Option<pipe::Sender>>,
+    pub kill: Notify,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    pub output: Output,
+    pub exit: Option<Exit>,
+}
+
+impl Jobs {
+    pub fn new(disks: Disks) -> Arc<Self> {
+        Arc::new(Self { disks, table: Mutex::default() })
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    pub fn get(&self, id: &JobId) -> Option<Arc<Job>> {
+        self.table().jobs.get(id).cloned()
+    }
+
+    pub fn running(&self) -> u32 {
+        let table = self.table();
+        (table.jobs.len() - table.finished.len()) as u32
+    }
+
+    /// Collects every dead child. To be called on `SIGCHLD`.
+    pub fn reap(&self) {
+        while let Some((pid, code)) = process::reap() {
+            if let Some(job) = self.table().supervisors.remove(&pid) {
+                let _ = job.send(code);
+            }
+        }
+    }
+
+    pub fn start(self: &Arc<Self>, id: JobId, spec: JobSpec) -> io::Result<()> {
+        if self.get(&id).is_some() {
+            return Ok(());
+        }
+        let (command, stdin, pipes) = prepare(&spec)?;
+        let supervisor = process::spawn(command)?;
+        let (report_exit, exited) = oneshot::channel();
+        let job = Arc::new(Job { progress: watch::Sender::default(), stdin: stdin.into(), kill: Notify::new() });
+        let mut table = self.table();
+        table.supervisors.insert(supervisor, report_exit);
+        table.jobs.insert(id.clone(), job.clone());
+
+        let log = spec.log_from.map(|from| Log::new(id.log_path(), from));
+        let jobs = self.clone();
+        tokio::spawn(async move {
+            let exit = Run { job: &job, spec: &spec, log }.supervise(supervisor, exited, pipes).await;
+            if let Err(error) = jobs.disks.sync().await {
+                eprintln!("ingle-guest: can't sync after a job: {error}");
+            }
+            jobs.remember(id, job.progress.borrow().output.held());
+            job.progress.send_modify(|progress| progress.exit = Some(exit));
+            job.stdin.lock().await.take();
+        });
+        Ok(())
+    }
+
+    fn remember(&self, id: JobId, bytes: u64) {
+        let table = &mut *self.table();
+        table.finished.push_back((id, bytes));
+        while table.finished.len() > REMEMBERED_JOBS
+            || table.finished.iter().map(|(_, bytes)| bytes).sum::<u64>() > REMEMBERED_BYTES
+        {
+            if let Some((oldest, _)) = table.finished.pop_front() {
+                table.jobs.remove(&oldest);
+            }
+        }
+    }
+}
+
+fn prepare(spec: &JobSpec) -> io::Result<(Command, Option<pipe::Sender>, [Pipe; 2])> {
+    let (program, arguments) = spec.argv.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
+    let cwd = Path::new(WORKSPACE).join(spec.cwd.as_deref().unwrap_or("."));
+    if !cwd.is_dir() {
+        return Err(io::Error::other(format!("{} is not a folder", cwd.display())));
+    }
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(cwd).env_clear().envs(ENVIRONMENT).envs(&spec.env).stdin(Stdio::null());
+
+    let mut stdin = None;
+    if spec.stdin {
+        let (reader, writer) = io::pipe()?;
+        command.stdin(reader);
+        stdin = Some(pipe::Sender::from_owned_fd(writer.into())?);
+    }
+    let ((stdout, stdout_writer), (stderr, stderr_writer)) = (io::pipe()?, io::pipe()?);
+    command.stderr(if spec.merge_output { stdout_writer.try_clone()? } else { stderr_writer });
+    command.stdout(stdout_writer);
+    Ok((command, stdin, [Pipe::new(Stream::Main, stdout.into())?, Pipe::new(Stream::Stderr, stderr.into())?]))
+}
+
+struct Pipe {
+    stream: Stream,
+    reader: pipe::Receiver,
+    buffer: Vec<u8>,
+    open: bool,
+}
+
+impl Pipe {
+    fn new(stream: Stream, reader: OwnedFd) -> io::Result<Self> {
+        Ok(Self { stream, reader: pipe::Receiver::from_owned_fd(reader)?, buffer: vec![0; MAX_DATA], open: true })
+    }
+
+    async fn read(&mut self) -> (Stream, &[u8]) {
+        let length = self.reader.read(&mut self.buffer).await.unwrap_or(0);
+        self.open = length > 0;
+        (self.stream, &self.buffer[..length])
+    }
+}
+
+struct Run<'a> {
+    job: &'a Job,
+    spec: &'a JobSpec,
+    log: Option<Log>,
+}
+
+impl Run<'_> {
+    async fn supervise(mut self, supervisor: Pid, mut exited: oneshot::Receiver<u8>, pipes: [Pipe; 2]) -> Exit {
+        let [mut stdout, mut stderr] = pipes;
+        let mut progress = self.job.progress.subscribe();
+        let deadline = tokio::time::sleep(self.spec.timeout_ms.map_or(Duration::MAX, Duration::from_millis));
+        tokio::pin!(deadline);
+
+        let ending = loop {
+            let (has_room, length) = {
+                let output = &progress.borrow_and_update().output;
+                (self.spec.background || output.has_room(), output.len())
+            };
+            if self.log.is_some() && !self.spec.background && length >= LOG_LIMIT {
+                break Err(Cause::TooMuchOutput);
+            }
+            tokio::select! {
+                code = &mut exited => break Ok(code),
+                () = self.job.kill.notified() => break Err(Cause::Killed),
+                () = &mut deadline => break Err(Cause::TimedOut),
+                (stream, bytes) = stdout.read(), if has_room && stdout.open => self.record(stream, bytes),
+                (stream, bytes) = stderr.read(), if has_room && stderr.open => self.record(stream, bytes),
+                _ = progress.changed(), if !has_room => {}
+            }
+        };
+        let (code, cause) = match ending {
+            Ok(code) => (code, Cause::Finished),
+            Err(cause) => {
+                process::kill_tree(supervisor).await;
+                (exited.await, cause)
+            }
+        };
+        self.drain(stdout);
+        self.drain(stderr);
+        Exit { code: code.unwrap_or(u8::MAX), cause, logged: self.log.is_some_and(|log| log.is_written()) }
+    }
+
+    fn record(&mut self, stream: Stream, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return;
+        }
+        if let Some(log) = &mut self.log {
+            if self.spec.background {
+                log.start_again_if_full();
+            }
+            log.write(bytes);
+        }
+        self.job.progress.send_modify(|progress| progress.output.push(stream, bytes));
+    }
+
+    /// Takes what the pipe holds now. A process left behind may keep it open for ever, and must not die of `SIGPIPE`,
+    /// so what comes later is read and dropped.
+    fn drain(&mut self, mut pipe: Pipe) {
+        const LARGEST_PIPE: usize = 1 << 20;
+        for _ in 0..LARGEST_PIPE / MAX_DATA {
+            // Not through tokio, which may not have heard yet that the pipe is readable.
+            let Ok(length @ 1..) = nix::unistd::read(&pipe.reader, &mut pipe.buffer) else { break };
+            self.record(pipe.stream, &pipe.buffer[..length]);
+        }
+        tokio::spawn(async move { tokio::io::copy(&mut pipe.reader, &mut tokio::io::sink()).await });
+    }
+}

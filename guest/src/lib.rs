@@ -1,0 +1,10 @@
+//! What the host and a machine say to each other. Both sides link this; only the guest links the rest of the crate.
+
+pub mod frame;
+pub mod protocol;
+
+/// Where the `namespace` driver stages a machine's mounts, and where the guest expects them.
+pub const STAGE: &str = "/run";
+
+/// The argument that tells the guest that it is in namespaces, with its listener as standard input.
+pub const NAMESPACE_FLAG: &str = "--namespace";

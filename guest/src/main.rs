@@ -1,0 +1,49 @@
+//! PID 1 of a machine: builds the root file system, then runs jobs and moves files for the host.
+//!
+//! It knows nothing of agents, users or models, and holds nothing secret: the host treats it as hostile.
+
+mod boot;
+mod disks;
+mod files;
+mod jobs;
+mod output;
+mod process;
+mod server;
+
+use std::process::ExitCode;
+
+/// What is under the guest.
+#[derive(Clone, Copy, PartialEq)]
+enum Platform {
+    Vm,
+    Namespace,
+}
+
+fn main() -> ExitCode {
+    // Anywhere else, the mounts and signals below would land on somebody's real system.
+    if std::process::id() != 1 {
+        eprintln!("ingle-guest runs only as PID 1 of an Ingle machine");
+        return ExitCode::FAILURE;
+    }
+    let in_namespace = std::env::args().any(|argument| argument == ingle_guest::NAMESPACE_FLAG);
+    let platform = if in_namespace { Platform::Namespace } else { Platform::Vm };
+
+    let outcome = run(platform);
+    if let Err(error) = &outcome {
+        eprintln!("ingle-guest: {error}");
+    }
+    if platform == Platform::Vm {
+        // Firecracker exits when its guest reboots. After a power-off it would stay.
+        let _ = nix::sys::reboot::reboot(nix::sys::reboot::RebootMode::RB_AUTOBOOT);
+    }
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run(platform: Platform) -> std::io::Result<()> {
+    let disks = boot::boot(platform)?;
+    // One thread both starts and reaps processes, so no exit can be seen before its job is known.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(server::serve(platform, disks));
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,132 @@
+//! Starting a job's processes, and finding them all again to kill them.
+//!
+//! Each job runs under a supervisor: a fork of this process that adopts the job's orphans and exits with the command's
+//! code. So everything that a running job has started, daemons too, is a descendant of one process.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+const CAP_SYS_PTRACE: libc::c_ulong = 19;
+
+/// Returns the supervisor, which the caller must reap.
+pub fn spawn(mut command: Command) -> io::Result<Pid> {
+    // SAFETY: `become_supervisor` makes only async-signal-safe calls, and allocates nothing.
+    unsafe { command.pre_exec(become_supervisor) };
+    Ok(Pid::from_raw(command.spawn()?.id() as i32))
+}
+
+/// Runs between `fork` and `exec`, and forks again. Only the command returns, to be exec'd.
+fn become_supervisor() -> io::Result<()> {
+    let check = |result| nix::errno::Errno::result(result).map_err(io::Error::from);
+    // SAFETY: system calls on integers, and on locals that outlive each call. This process has one thread.
+    unsafe {
+        check(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1))?;
+        // Out of the bounding set, it is not regained at `exec`. Without it, root can't read a non-dumpable PID 1.
+        check(libc::prctl(libc::PR_CAPBSET_DROP, CAP_SYS_PTRACE))?;
+        let command = check(libc::fork())?;
+        if command == 0 {
+            return check(libc::setsid()).map(drop);
+        }
+        let mut signals = std::mem::zeroed();
+        libc::sigfillset(&mut signals);
+        libc::sigprocmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
+        libc::prctl(libc::PR_SET_NAME, c"ingle-job".as_ptr());
+        libc::syscall(libc::SYS_close_range, 0, libc::c_uint::MAX, 0);
+        loop {
+            let mut status = 0;
+            if libc::wait(&mut status) == command {
+                libc::_exit(exit_code(status).into());
+            }
+        }
+    }
+}
+
+fn exit_code(status: libc::c_int) -> u8 {
+    if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) as u8 } else { libc::WEXITSTATUS(status) as u8 }
+}
+
+/// Collects one dead child, be it a supervisor or an orphan.
+pub fn reap() -> Option<(Pid, u8)> {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    (pid > 0).then(|| (Pid::from_raw(pid), exit_code(status)))
+}
+
+pub async fn kill_tree(supervisor: Pid) {
+    // Stopped, it can't exit when the command dies, and so stays the root of the tree while the rest is hunted down.
+    let _ = kill(supervisor, Signal::SIGSTOP);
+    // Bounded, because a process in uninterruptible sleep may never go.
+    for _ in 0..1000 {
+        let alive = descendants(supervisor);
+        if alive.is_empty() {
+            break;
+        }
+        for pid in alive {
+            // A process group dies at a stroke, which a fork bomb can't outrun.
+            let _ = kill(Pid::from_raw(-pid.as_raw()), Signal::SIGKILL);
+            let _ = kill(pid, Signal::SIGKILL);
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    let _ = kill(supervisor, Signal::SIGKILL);
+}
+
+/// Asks every process to end, and insists after two seconds.
+pub async fn end_all() {
+    let (init, everyone) = (Pid::from_raw(1), Pid::from_raw(-1));
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let _ = kill(everyone, signal);
+        for _ in 0..200 {
+            if descendants(init).is_empty() {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+fn descendants(root: Pid) -> Vec<Pid> {
+    let mut children: HashMap<i32, Vec<(i32, bool)>> = HashMap::new();
+    for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else { continue };
+        if let Some((parent, alive)) = fs::read(entry.path().join("stat")).ok().and_then(|stat| parse_stat(&stat)) {
+            children.entry(parent).or_default().push((pid, alive));
+        }
+    }
+    let (mut found, mut pending) = (Vec::new(), vec![root.as_raw()]);
+    while let Some(parent) = pending.pop() {
+        for (pid, alive) in children.remove(&parent).unwrap_or_default() {
+            pending.push(pid);
+            found.extend(alive.then_some(Pid::from_raw(pid)));
+        }
+    }
+    found
+}
+
+/// A process's parent, and whether it still runs. Its name comes first, in brackets, and may hold any byte.
+fn parse_stat(stat: &[u8]) -> Option<(i32, bool)> {
+    let after_name = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
+    let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
+    // A process whose first thread has exited shows as a zombie while its other threads run.
+    let alive = *fields.first()? != "Z" || *fields.get(17)? != "1";
+    Some((fields.get(1)?.parse().ok()?, alive))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_hide_behind_its_name() {
+        assert_eq!(parse_stat(b"9 (a) Z 1 \xff) S 7 9 9 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0"), Some((7, true)));
+        assert_eq!(parse_stat(b"9 (sh) Z 7 9 9 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0"), Some((7, false)));
+    }
+}

@@ -1,0 +1,152 @@
+//! The messages on a machine's channel.
+//!
+//! Each connection carries one [`Request`], as its first frame, and the [`Reply`] frames that answer it. That gives
+//! every stream its own back-pressure, and makes a dropped connection lose one request and nothing else.
+//!
+//! New fields must have defaults, so that old and new builds understand each other. Any other change raises
+//! [`VERSION`].
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+/// The vsock port on which the guest listens.
+pub const GUEST_PORT: u32 = 1024;
+
+/// The host's vsock port that the guest dials, once, when it starts to listen.
+pub const READY_PORT: u32 = 1025;
+
+pub const WORKSPACE: &str = "/workspace";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Request {
+    /// The first request after a boot or a wake. Sets the clock and the host name. Answered by [`Reply::Hello`].
+    Hello { version: u32, unix_nanos: u64, hostname: String },
+    /// Starts a job, unless one has this id already: the request is safe to repeat.
+    Start { id: JobId, spec: JobSpec },
+    /// Answered by the job's output from byte `offset` on, as data frames, and then by [`Reply::Exited`].
+    Attach { id: JobId, offset: u64 },
+    /// Followed by data frames for the job's standard input, and an empty one to close it.
+    Feed { id: JobId },
+    /// Ends the job and every process that it started.
+    Kill { id: JobId },
+    /// Answered by [`Reply::Jobs`].
+    Jobs,
+    /// Answered by [`Reply::File`], the file's data frames, and [`Reply::Done`].
+    Read { path: String },
+    /// Followed by data frames and an empty one. The file is replaced whole, or not at all.
+    Write { path: String },
+    /// Puts everything that has been written on disk.
+    Sync,
+    /// Ends every process, syncs, and ends the machine.
+    Shutdown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "reply", rename_all = "snake_case")]
+pub enum Reply {
+    Hello {
+        version: u32,
+    },
+    Done,
+    /// The output before byte `to` is no longer held.
+    Skipped {
+        to: u64,
+    },
+    Exited(Exit),
+    Jobs {
+        running: u32,
+    },
+    File {
+        size: u64,
+    },
+    Refused {
+        reason: Refusal,
+        message: String,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    NoSuchJob,
+    NoSuchFile,
+    NoSuchProgram,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobSpec {
+    pub argv: Vec<String>,
+    /// Relative to [`WORKSPACE`].
+    pub cwd: Option<String>,
+    pub env: BTreeMap<String, String>,
+    /// Whether standard input waits for [`Request::Feed`]. If not, it is empty.
+    pub stdin: bool,
+    /// Sends standard error down the same pipe as standard output, which keeps the two in order.
+    pub merge_output: bool,
+    pub timeout_ms: Option<u64>,
+    /// A foreground job waits for its reader, so that no output is lost. A background job does not.
+    pub background: bool,
+    /// Keeps the whole output in [`JobId::log_path`] if there is at least this much of it.
+    pub log_from: Option<u64>,
+}
+
+/// The most that a job's log holds. There a foreground job is ended, and a background job's log starts again.
+pub const LOG_LIMIT: u64 = 128 << 20;
+
+pub const LOG_DIR: &str = "/var/log/ingle";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    /// As a shell gives it: 128 plus the number of the signal, if one ended the job.
+    pub code: u8,
+    pub cause: Cause,
+    /// Whether [`JobId::log_path`] holds the whole output.
+    pub logged: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Finished,
+    Killed,
+    TimedOut,
+    TooMuchOutput,
+}
+
+/// A job's name, chosen by the host. Safe as a file name.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct JobId(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("a job's id is 1 to 64 letters, digits and hyphens")]
+pub struct BadJobId;
+
+impl TryFrom<String> for JobId {
+    type Error = BadJobId;
+
+    fn try_from(id: String) -> Result<Self, BadJobId> {
+        let plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        if plain && (1..=64).contains(&id.len()) { Ok(Self(id)) } else { Err(BadJobId) }
+    }
+}
+
+impl JobId {
+    pub fn log_path(&self) -> String {
+        format!("{LOG_DIR}/{self}.log")
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,216 @@
+//! Answers the host: one request on each connection.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ingle_guest::frame::{self, Frame};
+use ingle_guest::protocol::{GUEST_PORT, JobId, READY_PORT, Refusal, Reply, Request, VERSION};
+use nix::time::{ClockId, clock_settime};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener, VsockStream};
+
+use crate::disks::Disks;
+use crate::jobs::{Job, Jobs};
+use crate::output::Next;
+use crate::{Platform, files, process};
+
+pub trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
+
+pub enum Failure {
+    /// The host is told why.
+    Refused(Refusal, String),
+    /// There is nobody left to tell.
+    Disconnected,
+}
+
+impl From<frame::Error> for Failure {
+    fn from(error: frame::Error) -> Self {
+        match error {
+            frame::Error::Io(_) => Self::Disconnected,
+            other => Self::Refused(Refusal::Other, format!("the host sent {other}")),
+        }
+    }
+}
+
+impl Failure {
+    pub fn about_file(path: &str, error: io::Error) -> Self {
+        Self::about(path, error, Refusal::NoSuchFile)
+    }
+
+    fn about(subject: &str, error: io::Error, if_missing: Refusal) -> Self {
+        let reason = if error.kind() == io::ErrorKind::NotFound { if_missing } else { Refusal::Other };
+        let words = error.to_string();
+        Self::Refused(reason, format!("{subject}: {}", words.split(" (os error").next().unwrap_or_default()))
+    }
+
+    fn doing(subject: &'static str) -> impl Fn(io::Error) -> Self {
+        move |error| Self::about(subject, error, Refusal::Other)
+    }
+}
+
+enum Listener {
+    Vsock(VsockListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    async fn open(platform: Platform) -> io::Result<Self> {
+        match platform {
+            Platform::Vm => {
+                let listener = VsockListener::bind(VsockAddr::new(VMADDR_CID_ANY, GUEST_PORT))?;
+                VsockStream::connect(VsockAddr::new(VMADDR_CID_HOST, READY_PORT)).await?;
+                Ok(Self::Vsock(listener))
+            }
+            Platform::Namespace => {
+                let listener = std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+                listener.set_nonblocking(true)?;
+                Ok(Self::Unix(UnixListener::from_std(listener)?))
+            }
+        }
+    }
+
+    async fn accept(&self) -> io::Result<Box<dyn Connection>> {
+        Ok(match self {
+            Self::Vsock(listener) => Box::new(listener.accept().await?.0),
+            Self::Unix(listener) => Box::new(listener.accept().await?.0),
+        })
+    }
+}
+
+struct Server {
+    platform: Platform,
+    disks: Disks,
+    jobs: Arc<Jobs>,
+    shutdown: Notify,
+}
+
+/// Returns when the machine has been shut down.
+pub async fn serve(platform: Platform, disks: Disks) -> io::Result<()> {
+    let mut child_died = signal(SignalKind::child())?;
+    let listener = Listener::open(platform).await?;
+    let server = Arc::new(Server { platform, jobs: Jobs::new(disks.clone()), disks, shutdown: Notify::new() });
+    loop {
+        tokio::select! {
+            _ = child_died.recv() => server.jobs.reap(),
+            () = server.shutdown.notified() => break,
+            accepted = listener.accept() => match accepted {
+                Ok(connection) => drop(tokio::spawn(server.clone().converse(connection))),
+                // Out of descriptors or memory, which passes.
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            },
+        }
+    }
+    process::end_all().await;
+    server.disks.sync().await
+}
+
+impl Server {
+    async fn converse(self: Arc<Self>, mut connection: Box<dyn Connection>) {
+        let reply = match self.answer(&mut connection).await {
+            Ok(reply) => reply,
+            Err(Failure::Refused(reason, message)) => Reply::Refused { reason, message },
+            Err(Failure::Disconnected) => return,
+        };
+        // The host hangs up first. Closing on an upload that it is still sending could lose the reply.
+        if frame::write_message(&mut connection, &reply).await.is_ok() {
+            let _ = tokio::io::copy(&mut connection, &mut tokio::io::sink()).await;
+        }
+    }
+
+    async fn answer(&self, connection: &mut impl Connection) -> Result<Reply, Failure> {
+        let Frame::Message(request) = frame::read(connection).await? else {
+            return Err(frame::Error::Malformed.into());
+        };
+        match request {
+            Request::Hello { unix_nanos, hostname, .. } => {
+                self.greet(unix_nanos, &hostname).map_err(Failure::doing("setting the clock and host name"))?;
+                return Ok(Reply::Hello { version: VERSION });
+            }
+            Request::Start { id, spec } => {
+                let program = spec.argv.first().cloned().unwrap_or_default();
+                self.jobs.start(id, spec).map_err(|error| Failure::about(&program, error, Refusal::NoSuchProgram))?;
+            }
+            Request::Attach { id, offset } => return attach(&*self.job(&id)?, offset, connection).await,
+            Request::Feed { id } => feed(&*self.job(&id)?, connection).await?,
+            Request::Kill { id } => self.job(&id)?.kill.notify_one(),
+            Request::Jobs => return Ok(Reply::Jobs { running: self.jobs.running() }),
+            Request::Read { path } => files::read(&path, connection).await?,
+            Request::Write { path } => files::write(&path, connection).await?,
+            Request::Sync => self.disks.sync().await.map_err(Failure::doing("syncing the disks"))?,
+            Request::Shutdown => self.shutdown.notify_one(),
+        }
+        Ok(Reply::Done)
+    }
+
+    fn greet(&self, unix_nanos: u64, hostname: &str) -> io::Result<()> {
+        // Namespaces share the host's clock.
+        if self.platform == Platform::Vm {
+            clock_settime(ClockId::CLOCK_REALTIME, Duration::from_nanos(unix_nanos).into())?;
+        }
+        Ok(nix::unistd::sethostname(hostname)?)
+    }
+
+    fn job(&self, id: &JobId) -> Result<Arc<Job>, Failure> {
+        self.jobs.get(id).ok_or_else(|| Failure::Refused(Refusal::NoSuchJob, format!("there is no job {id}")))
+    }
+}
+
+async fn attach(job: &Job, mut offset: u64, connection: &mut impl Connection) -> Result<Reply, Failure> {
+    let mut progress = job.progress.subscribe();
+    loop {
+        let (next, exit) = {
+            let progress = progress.borrow_and_update();
+            (progress.output.next(offset), progress.exit)
+        };
+        match (next, exit) {
+            (Some(Next::Data(stream, bytes)), _) => {
+                frame::write_data(connection, stream, &bytes).await?;
+                offset += bytes.len() as u64;
+                job.progress.send_modify(|progress| progress.output.mark_sent(offset));
+            }
+            (Some(Next::SkipTo(to)), _) => {
+                frame::write_message(connection, &Reply::Skipped { to }).await?;
+                offset = to;
+            }
+            (None, Some(exit)) => return Ok(Reply::Exited(exit)),
+            (None, None) => tokio::select! {
+                _ = progress.changed() => {}
+                _ = connection.read_u8() => return Err(Failure::Disconnected),
+            },
+        }
+    }
+}
+
+async fn feed(job: &Job, connection: &mut impl Connection) -> Result<(), Failure> {
+    let mut progress = job.progress.subscribe();
+    let copy = async {
+        while let Some(bytes) = next_data(connection).await? {
+            let mut stdin = job.stdin.lock().await;
+            let Some(pipe) = stdin.as_mut() else { break };
+            // A command that has stopped reading has had all that it wants.
+            if pipe.write_all(&bytes).await.is_err() {
+                break;
+            }
+        }
+        job.stdin.lock().await.take();
+        Ok(())
+    };
+    tokio::select! {
+        outcome = copy => outcome,
+        _ = progress.wait_for(|progress| progress.exit.is_some()) => Ok(()),
+    }
+}
+
+/// The next piece of an upload, or `None` at its proper end.
+pub async fn next_data(from: &mut impl Connection) -> Result<Option<Vec<u8>>, Failure> {
+    match frame::read::<Request>(from).await? {
+        Frame::Data(_, bytes) => Ok(Some(bytes).filter(|bytes| !bytes.is_empty())),
+        Frame::Message(_) => Err(frame::Error::Malformed.into()),
+    }
+}

@@ -1,0 +1,263 @@
+//! What the model is shown of a conversation. Pure.
+//!
+//! Between trims, each request is the one before it plus more: signatures on thinking, and prompt caches, both cover
+//! everything that came earlier. So the date and changed instructions arrive as messages, and a message that came while
+//! the model was writing is placed after that reply and its results.
+
+use std::collections::HashMap;
+
+use super::event::{Asker, Body, Event, Seq, ToolResult, Trim, command};
+use crate::ids::Digest;
+use crate::model::{CallResult, Image, Message, Part};
+
+const SHORTENED_RESULT: usize = 300;
+
+/// The trim in force, and where it was made.
+fn trim(events: &[Event]) -> (Trim, Seq) {
+    let latest = events
+        .iter()
+        .rev()
+        .find_map(|event| if let Body::Trim(trim) = event.body { Some((trim, event.seq)) } else { None });
+    latest.unwrap_or_default()
+}
+
+/// The instructions that were last announced, if they have changed since the conversation began.
+pub fn changed_instructions(events: &[Event]) -> Option<&str> {
+    events
+        .iter()
+        .rev()
+        .find_map(|event| if let Body::Instructions { text } = &event.body { Some(text.as_str()) } else { None })
+}
+
+/// The images that [`messages`] will want.
+pub fn images(events: &[Event]) -> impl Iterator<Item = &Digest> {
+    let (Trim { from, whole_from }, _) = trim(events);
+    events.iter().filter(move |event| event.seq >= from.max(whole_from)).filter_map(|event| match &event.body {
+        Body::ToolResult(result) => result.image.as_ref(),
+        _ => None,
+    })
+}
+
+pub fn messages(events: &[Event], images: &HashMap<Digest, Image>) -> Vec<Message> {
+    let (trim, trimmed_at) = trim(events);
+    let (left_out, events) = events.split_at(events.partition_point(|event| event.seq < trim.from));
+    let mut context = Context::new(events, trim, images);
+    if !left_out.is_empty() {
+        context.unread.push((0, "[Earlier messages are left out, to fit your context window.]".to_owned()));
+        context.unread.extend(changed_instructions(left_out).map(|text| (0, new_instructions(text))));
+    }
+    for (index, event) in events.iter().enumerate() {
+        match &event.body {
+            Body::Message { text } if command(text).is_none() => context.say(event, text.clone()),
+            Body::Instructions { text } => context.say(event, new_instructions(text)),
+            Body::ToolResult(result) => context.tell_of_command(event, result, events),
+            // Thinking is signed over all that came before it, which a trim has changed.
+            Body::Reply { saw, reply } => {
+                let keep = |part: &&Part| event.seq > trimmed_at || !matches!(part, Part::Thinking { .. });
+                context.show_unread(*saw);
+                context.reply(&reply.origin, reply.parts.iter().filter(keep).cloned().collect(), &events[index + 1..]);
+            }
+            _ => {}
+        }
+    }
+    context.show_unread(Seq::MAX);
+    context.messages
+}
+
+fn new_instructions(text: &str) -> String {
+    if text.is_empty() {
+        return "[The user has withdrawn their standing instructions.]".to_owned();
+    }
+    format!("[The user has replaced their standing instructions with these.]\n{text}")
+}
+
+struct Context<'a> {
+    trim: Trim,
+    images: &'a HashMap<Digest, Image>,
+    /// By the place of their call.
+    results: HashMap<Seq, (Seq, &'a ToolResult)>,
+    /// What the user's side has said that the model has not been shown yet.
+    unread: Vec<(Seq, String)>,
+    today: String,
+    messages: Vec<Message>,
+}
+
+impl<'a> Context<'a> {
+    fn new(events: &'a [Event], trim: Trim, images: &'a HashMap<Digest, Image>) -> Self {
+        let results = events.iter().filter_map(|event| match &event.body {
+            Body::ToolResult(result) => Some((result.call, (event.seq, result))),
+            _ => None,
+        });
+        Self {
+            trim,
+            images,
+            results: results.collect(),
+            unread: Vec::new(),
+            today: String::new(),
+            messages: Vec::new(),
+        }
+    }
+
+    fn say(&mut self, event: &Event, text: String) {
+        let today = event.at.0.strftime("[Today is %A, %-d %B %Y (UTC).]").to_string();
+        if today != self.today {
+            self.unread.push((event.seq, today.clone()));
+            self.today = today;
+        }
+        self.unread.push((event.seq, text));
+    }
+
+    fn tell_of_command(&mut self, event: &Event, result: &ToolResult, events: &[Event]) {
+        let body = |seq| events.binary_search_by_key(&seq, |event| event.seq).ok().map(|index| &events[index].body);
+        if let Some(Body::ToolCall(call)) = body(result.call)
+            && let Asker::User(message) = call.asked_by
+            && let Some(Body::Message { text }) = body(message)
+        {
+            let (command, output) = (command(text).unwrap_or(text), self.text(event.seq, result));
+            self.say(event, format!("[The user ran a command in your machine.]\n$ {command}\n{output}"));
+        }
+    }
+
+    fn show_unread(&mut self, through: Seq) {
+        for (_, text) in self.unread.extract_if(.., |(seq, _)| *seq <= through) {
+            // Some chat templates refuse two user messages in a row.
+            match self.messages.last_mut() {
+                Some(Message::User(earlier)) => earlier.extend(["\n\n", &text]),
+                _ => self.messages.push(Message::User(text)),
+            }
+        }
+    }
+
+    fn reply(&mut self, origin: &str, mut parts: Vec<Part>, after: &[Event]) {
+        // Providers refuse thinking that leads to nothing, and a message with nothing in it.
+        while parts
+            .pop_if(|part| match part {
+                Part::Thinking { .. } => true,
+                Part::Text { text, .. } => text.trim().is_empty(),
+                Part::Call(_) => false,
+            })
+            .is_some()
+        {}
+        if parts.is_empty() {
+            return;
+        }
+        self.messages.push(Message::Assistant { origin: origin.to_owned(), parts });
+
+        // A reply's calls are logged straight after it, in the same transaction.
+        let calls = after.iter().map_while(|event| match &event.body {
+            Body::ToolCall(call) => {
+                if let Asker::Model(id) = &call.asked_by {
+                    Some((event.seq, id))
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        });
+        let results: Vec<_> = calls
+            .filter_map(|(call, id)| {
+                let (seq, result) = self.results.get(&call)?;
+                let image = result
+                    .image
+                    .as_ref()
+                    .filter(|_| *seq >= self.trim.whole_from)
+                    .and_then(|digest| self.images.get(digest));
+                Some(CallResult {
+                    call_id: id.clone(),
+                    text: self.text(*seq, result),
+                    is_error: result.is_error,
+                    image: image.cloned(),
+                })
+            })
+            .collect();
+        if !results.is_empty() {
+            self.messages.push(Message::Results(results));
+        }
+    }
+
+    fn text(&self, seq: Seq, result: &ToolResult) -> String {
+        if seq >= self.trim.whole_from || result.text.len() <= SHORTENED_RESULT {
+            return result.text.clone();
+        }
+        let start = &result.text[..result.text.floor_char_boundary(SHORTENED_RESULT)];
+        format!("{start}\n[The rest is left out, to fit your context window. Ask for less at a time.]")
+    }
+}
+
+/// How to show the model less: leave out the older half of the turns before `current`, or if there are none, shorten
+/// the tool results so far. `None` if there is nothing left to give up.
+pub fn tighter_trim(events: &[Event], current: Seq) -> Option<Trim> {
+    let (trim, _) = trim(events);
+    let shown = || events.iter().filter(|event| event.seq >= trim.from);
+    let starts: Vec<_> =
+        shown().filter(|event| event.seq <= current && matches!(event.body, Body::Message { .. })).skip(1).collect();
+    if let Some(middle) = starts.get(starts.len() / 2) {
+        return Some(Trim { from: middle.seq, ..trim });
+    }
+    let is_bulky = |event: &&Event| matches!(&event.body, Body::ToolResult(result) if result.text.len() > SHORTENED_RESULT || result.image.is_some());
+    shown()
+        .rfind(is_bulky)
+        .filter(|last| last.seq >= trim.whole_from)
+        .map(|last| Trim { whole_from: last.seq + 1, ..trim })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::agent::event::examples::*;
+
+    fn outline(events: &[Event]) -> Vec<String> {
+        let line = |message| match message {
+            Message::User(text) => text.replace("[Today is Thursday, 1 January 1970 (UTC).]\n\n", ""),
+            Message::Assistant { parts, .. } => format!("{} parts", parts.len()),
+            Message::Results(results) => {
+                results.iter().map(|result| format!("{}={};", result.call_id, result.text.len())).collect()
+            }
+        };
+        messages(events, &HashMap::new()).into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn a_steering_message_comes_after_the_results_and_results_keep_the_order_of_their_calls() {
+        let events = log([
+            message("go"),
+            message("wait"),
+            reply(1, "x", &["a", "b"]),
+            call("a"),
+            call("b"),
+            result(5, "bb"),
+            result(4, "a"),
+        ]);
+        assert_eq!(outline(&events), ["go", "4 parts", "a=1;b=2;", "wait"]);
+    }
+
+    #[test]
+    fn a_reply_of_nothing_but_thought_is_left_out() {
+        assert_eq!(outline(&log([message("one"), reply(1, " ", &[]), end(&[1]), message("two")])), ["one\n\ntwo"]);
+    }
+
+    #[test]
+    fn trimming_drops_old_turns_then_shortens_results_then_gives_up() {
+        let long = "x".repeat(5000);
+        let mut bodies = vec![
+            message("old"),
+            reply(1, "x", &[]),
+            end(&[1]),
+            message("new"),
+            reply(4, "x", &["a"]),
+            call("a"),
+            result(6, &long),
+        ];
+        let mut trims = Vec::new();
+        while let Some(trim) = tighter_trim(&log(bodies.clone()), 4) {
+            bodies.push(Body::Trim(trim));
+            trims.push((trim.from, trim.whole_from));
+        }
+        assert_eq!(trims, [(4, 0), (4, 8)]);
+        // Two parts, because the thinking is gone.
+        assert_eq!(
+            outline(&log(bodies)),
+            ["[Earlier messages are left out, to fit your context window.]\n\nnew", "2 parts", "a=376;"]
+        );
+    }
+}

@@ -1,0 +1,145 @@
+//! Events: the only truth of a conversation. Pages, model requests and recovery all derive from them.
+//!
+//! This is the stored format. A field may be added with a default; nothing may be renamed or removed.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Digest;
+use crate::model::Reply;
+use crate::store::Time;
+
+/// An event's place in its conversation, from 1.
+pub type Seq = u32;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    pub seq: Seq,
+    pub at: Time,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Body {
+    /// From the user.
+    Message {
+        text: String,
+    },
+    Reply {
+        /// The last event that the model had been shown. Messages that came while it wrote are after this.
+        saw: Seq,
+        #[serde(flatten)]
+        reply: Reply,
+    },
+    /// Logged before the tool starts.
+    ToolCall(ToolCall),
+    ToolResult(ToolResult),
+    /// The agent's instructions were changed after the conversation began.
+    Instructions {
+        text: String,
+    },
+    Trim(Trim),
+    /// Something that Ingle has to say to the user. The model is not shown it.
+    Notice {
+        text: String,
+    },
+    TurnEnd {
+        outcome: Outcome,
+        /// The messages that this turn dealt with, well or badly.
+        settles: Vec<Seq>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub name: String,
+    pub arguments: String,
+    pub asked_by: Asker,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Asker {
+    /// With the id that the model gave the call.
+    Model(String),
+    /// In the message at this place, which starts with `!`.
+    User(Seq),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub call: Seq,
+    pub text: String,
+    pub is_error: bool,
+    /// In the agent's file store.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Digest>,
+}
+
+/// The conversation outgrew the model's window, and from here on the model is shown less of it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trim {
+    /// Events before this one are left out.
+    pub from: Seq,
+    /// Tool results before this one are shortened.
+    pub whole_from: Seq,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    Stopped,
+    Failed,
+}
+
+/// The command in a message that is one.
+pub fn command(message: &str) -> Option<&str> {
+    message.strip_prefix('!').map(str::trim)
+}
+
+#[cfg(test)]
+pub(super) mod examples {
+    use super::*;
+    use crate::model::{Call, Part, Stop, Usage};
+
+    pub fn log(bodies: impl IntoIterator<Item = Body>) -> Vec<Event> {
+        (1..).zip(bodies).map(|(seq, body)| Event { seq, at: Time(jiff::Timestamp::UNIX_EPOCH), body }).collect()
+    }
+
+    pub fn message(text: &str) -> Body {
+        Body::Message { text: text.to_owned() }
+    }
+
+    pub fn reply(saw: Seq, text: &str, calls: &[&str]) -> Body {
+        let thought = Part::Thinking { text: "hm".to_owned(), native: None };
+        let calls = calls.iter().map(|id| Part::Call(Call { id: (*id).to_owned(), ..Call::default() }));
+        let parts = [thought, Part::Text { text: text.to_owned(), native: None }].into_iter().chain(calls).collect();
+        Body::Reply {
+            saw,
+            reply: Reply { origin: String::new(), parts, stop: Stop::Finished, usage: Usage::default() },
+        }
+    }
+
+    pub fn call(id: &str) -> Body {
+        Body::ToolCall(ToolCall {
+            name: "bash".to_owned(),
+            arguments: "{}".to_owned(),
+            asked_by: Asker::Model(id.to_owned()),
+        })
+    }
+
+    pub fn user_call(message: Seq) -> Body {
+        Body::ToolCall(ToolCall { name: "bash".to_owned(), arguments: "{}".to_owned(), asked_by: Asker::User(message) })
+    }
+
+    pub fn result(call: Seq, text: &str) -> Body {
+        Body::ToolResult(ToolResult { call, text: text.to_owned(), is_error: false, image: None })
+    }
+
+    pub fn end(settles: &[Seq]) -> Body {
+        Body::TurnEnd { outcome: Outcome::Done, settles: settles.to_vec(), error: None }
+    }
+}

@@ -1,0 +1,91 @@
+//! What is happening in a conversation that is not an event: the reply so far, and running commands' output.
+//!
+//! Watchers are told only that something changed, and work out the difference for themselves. So a slow one costs no
+//! memory and misses nothing. A conversation that nobody works in or watches has no entry here.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, Weak};
+
+use tokio::sync::watch;
+
+use super::event::Seq;
+use crate::ids::ConversationId;
+use crate::model::Delta;
+use crate::sys::lock;
+
+#[derive(Debug, Clone, Default)]
+pub struct Now {
+    /// The last event that has been announced. The log may be ahead for a moment.
+    pub last_seq: Seq,
+    pub draft: Draft,
+    /// The end of each running call's output.
+    pub outputs: BTreeMap<Seq, String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Draft {
+    /// Changes when the draft starts again. Until then, its text and thinking only grow.
+    pub serial: u64,
+    pub text: String,
+    pub thinking: String,
+    /// What is being waited for.
+    pub activity: String,
+}
+
+impl Draft {
+    pub fn clear(&mut self) {
+        *self = Self { serial: self.serial + 1, ..Self::default() };
+    }
+
+    pub fn apply(&mut self, delta: Delta) {
+        self.activity.clear();
+        match delta {
+            Delta::Text(more) => self.text.push_str(more),
+            Delta::Thinking(more) => self.thinking.push_str(more),
+            Delta::Calling(tool) => {
+                self.activity = format!("Preparing to use {}", tool.chars().take(40).collect::<String>())
+            }
+            Delta::Retrying(reason) => {
+                self.clear();
+                if !reason.is_empty() {
+                    self.activity = format!("Trying again: {reason}");
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Hub(Arc<Mutex<HashMap<ConversationId, Weak<Live>>>>);
+
+pub struct Live {
+    pub now: watch::Sender<Now>,
+    id: ConversationId,
+    hub: Hub,
+}
+
+impl Hub {
+    pub fn join(&self, id: &ConversationId) -> Arc<Live> {
+        let mut entries = lock(&self.0);
+        entries.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let live = Arc::new(Live { now: watch::Sender::default(), id: id.clone(), hub: self.clone() });
+            entries.insert(id.clone(), Arc::downgrade(&live));
+            live
+        })
+    }
+}
+
+impl Live {
+    pub fn announce(&self, seq: Seq) {
+        self.now.send_modify(|now| now.last_seq = now.last_seq.max(seq));
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        let mut entries = lock(&self.hub.0);
+        if entries.get(&self.id).is_some_and(|entry| entry.strong_count() == 0) {
+            entries.remove(&self.id);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The `conversations` and `events` tables.
+
+use rusqlite::{Connection, Result, Row, params};
+use serde::{Deserialize, Serialize};
+
+use super::event::{Body, Event, Seq};
+use crate::ids::{AgentId, ConversationId, Digest, Name, UserId};
+use crate::model::Preamble;
+use crate::store::{Json, Sql, Time, value};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ConversationState)]
+pub enum State {
+    #[default]
+    Idle,
+    Working,
+    /// A message waits for the agent to be given a model.
+    Waiting,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Conversation {
+    pub id: ConversationId,
+    pub agent_id: AgentId,
+    pub agent: Name,
+    pub title: String,
+    pub state: State,
+    pub last_seq: u32,
+    pub updated_at: Time,
+}
+
+/// How a conversation began.
+#[derive(Serialize, Deserialize)]
+pub struct Beginning {
+    #[serde(flatten)]
+    pub preamble: Preamble,
+    /// The agent's instructions at the time, which are in the system prompt.
+    pub instructions: String,
+}
+
+const SELECT: &str = "SELECT c.id, agent_id, name, title, state, last_seq, updated_at
+    FROM conversations c JOIN agents ON agents.id = agent_id WHERE c.owner_id = ?1";
+
+fn parse(row: &Row) -> Result<Conversation> {
+    let (id, agent_id, agent, title, Json(state), last_seq, updated_at) = row.try_into()?;
+    Ok(Conversation { id, agent_id, agent, title, state, last_seq, updated_at })
+}
+
+pub fn create(
+    db: &Connection,
+    owner: &UserId,
+    agent: &AgentId,
+    title: &str,
+    beginning: &Beginning,
+) -> Result<ConversationId> {
+    let id = ConversationId::random();
+    let values = params![id, owner, agent, title, Json(beginning), Time::now()];
+    db.run("INSERT INTO conversations VALUES (?, ?, ?, ?, ?, 'idle', 0, ?, NULL)", values)?;
+    Ok(id)
+}
+
+pub fn get(db: &Connection, owner: &UserId, id: &ConversationId) -> Result<Option<Conversation>> {
+    db.first(&format!("{SELECT} AND c.id = ?2"), params![owner, id], parse)
+}
+
+/// The newest first.
+pub fn list(db: &Connection, owner: &UserId, agent: &AgentId, offset: u32, limit: u32) -> Result<Vec<Conversation>> {
+    let sql = format!("{SELECT} AND agent_id = ?2 ORDER BY updated_at DESC, c.id LIMIT ?3 OFFSET ?4");
+    db.all(&sql, params![owner, agent, limit, offset], parse)
+}
+
+/// Those in `state`: an agent's, or with no agent, everyone's.
+pub fn unfinished(db: &Connection, state: State, agent: Option<&AgentId>) -> Result<Vec<ConversationId>> {
+    let sql = "SELECT id FROM conversations WHERE state != 'idle' AND state = ?1 AND (?2 IS NULL OR agent_id = ?2)";
+    db.all(sql, params![Json(state), agent], value)
+}
+
+pub fn beginning(db: &Connection, id: &ConversationId) -> Result<Option<(AgentId, Beginning)>> {
+    db.first("SELECT agent_id, preamble FROM conversations WHERE id = ?", [id], |row: &Row| {
+        Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0))
+    })
+}
+
+pub fn position(db: &Connection, id: &ConversationId) -> Result<Option<(Seq, State)>> {
+    db.first("SELECT last_seq, state FROM conversations WHERE id = ?", [id], |row: &Row| {
+        Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0))
+    })
+}
+
+pub fn events(db: &Connection, id: &ConversationId, after: Seq, limit: u32) -> Result<Vec<Event>> {
+    let sql = "SELECT seq, at, body FROM events WHERE conversation_id = ? AND seq > ? ORDER BY seq LIMIT ?";
+    db.all(sql, params![id, after, limit], |row: &Row| {
+        Ok(Event { seq: row.get(0)?, at: row.get(1)?, body: row.get::<_, Json<_>>(2)?.0 })
+    })
+}
+
+/// Adds events, and returns the place of the last.
+///
+/// The conversation is then `working`, unless `settled` gives another state and the last event that its caller knew of,
+/// and nothing has come since.
+pub fn append(db: &Connection, id: &ConversationId, bodies: &[Body], settled: Option<(State, Seq)>) -> Result<Seq> {
+    let (mut last, _) = position(db, id)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+    let state = settled.filter(|(_, known)| *known == last).map_or(State::Working, |(state, _)| state);
+    let now = Time::now();
+    for body in bodies {
+        last += 1;
+        db.run("INSERT INTO events VALUES (?, ?, ?, ?)", params![id, last, now, Json(body)])?;
+    }
+    db.run(
+        "UPDATE conversations SET last_seq = ?, state = ?, updated_at = ? WHERE id = ?",
+        params![last, Json(state), now, id],
+    )?;
+    Ok(last)
+}
+
+pub fn set_thread(db: &Connection, owner: &UserId, id: &ConversationId, thread: &Digest) -> Result<()> {
+    db.run("UPDATE conversations SET thread = ? WHERE id = ? AND owner_id = ?", params![thread, id, owner]).map(drop)
+}
+
+/// Finds the conversation that a thread leads to, once.
+pub fn take_thread(db: &Connection, agent: &AgentId, thread: &Digest) -> Result<Option<ConversationId>> {
+    let sql = "UPDATE conversations SET thread = NULL WHERE id =
+        (SELECT id FROM conversations WHERE agent_id = ? AND thread = ? ORDER BY updated_at DESC LIMIT 1) RETURNING id";
+    db.first(sql, params![agent, thread], value)
+}

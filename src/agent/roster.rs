@@ -1,0 +1,158 @@
+//! The agents themselves: making, finding, changing and deleting them.
+
+use std::time::Duration;
+
+use rusqlite::{Connection, Row, params};
+
+use super::log::{self, State};
+use super::{Agents, Error};
+use crate::ids::{AgentId, MachineId, Name, UserId};
+use crate::machine;
+use crate::model::{Account, ModelRef};
+use crate::store::{Sql, Time};
+
+const INSTRUCTIONS_LIMIT: usize = 32 << 10;
+const IDLE_RANGE: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(365 * 86_400);
+
+#[derive(Debug, Clone)]
+pub struct Agent {
+    pub id: AgentId,
+    pub owner: UserId,
+    pub name: Name,
+    pub instructions: String,
+    pub model: Option<ModelRef>,
+    pub machine: MachineId,
+    pub created_at: Time,
+}
+
+impl Agent {
+    pub fn account(&self) -> Account {
+        Account { owner: self.owner.clone(), agent: self.id.clone() }
+    }
+}
+
+/// What is `None` stays as it is, or for a new agent, takes its default.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub name: Option<Name>,
+    pub instructions: Option<String>,
+    pub model: Option<Option<ModelRef>>,
+    pub idle_after: Option<Duration>,
+}
+
+impl Changes {
+    fn apply(self, agent: &mut Agent, machine: &mut machine::Settings) {
+        agent.name = self.name.unwrap_or_else(|| agent.name.clone());
+        if let Some(instructions) = self.instructions {
+            agent.instructions = instructions.trim().replace("\r\n", "\n");
+        }
+        agent.model = self.model.unwrap_or_else(|| agent.model.take());
+        if let Some(idle_after) = self.idle_after {
+            machine.idle_after_ms = idle_after.as_millis().try_into().unwrap_or(u64::MAX);
+        }
+    }
+}
+
+const SELECT: &str = "SELECT id, owner_id, name, instructions, model, machine_id, created_at FROM agents";
+
+fn parse(row: &Row) -> rusqlite::Result<Agent> {
+    let (id, owner, name, instructions, model, machine, created_at) = row.try_into()?;
+    Ok(Agent { id, owner, name, instructions, model, machine, created_at })
+}
+
+pub(super) fn get(db: &Connection, id: &AgentId) -> rusqlite::Result<Option<Agent>> {
+    db.first(&format!("{SELECT} WHERE id = ?"), [id], parse)
+}
+
+impl Agents {
+    pub async fn create(&self, owner: &UserId, name: Name, changes: Changes) -> Result<Agent, Error> {
+        self.check(owner, &changes).await?;
+        let (id, owner, machine, created_at) = (AgentId::random(), owner.clone(), MachineId::random(), Time::now());
+        let mut agent = Agent { id, owner, name, instructions: String::new(), model: None, machine, created_at };
+        let mut settings = machine::Settings::default();
+        changes.apply(&mut agent, &mut settings);
+
+        let Agent { id, owner, name, instructions, model, machine, created_at } = agent.clone();
+        let insert = self.0.store.write(move |db| {
+            machine::record::insert(db, &machine, &owner, &name, &settings)?;
+            db.run(
+                "INSERT INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)",
+                params![id, owner, name, instructions, model, machine, created_at],
+            )
+        });
+        insert.await.map_err(|error| name_clash(error, &agent.name))?;
+        Ok(agent)
+    }
+
+    pub async fn update(&self, mut agent: Agent, changes: Changes) -> Result<Agent, Error> {
+        self.check(&agent.owner, &changes).await?;
+        let before = self.0.machines.status(&agent.machine).await?.settings;
+        let mut settings = before.clone();
+        changes.apply(&mut agent, &mut settings);
+
+        let Agent { id, name, instructions, model, .. } = agent.clone();
+        let update = self.0.store.write(move |db| {
+            db.run(
+                "UPDATE agents SET name = ?, instructions = ?, model = ? WHERE id = ?",
+                params![name, instructions, model, id],
+            )?;
+            let waiting = if model.is_some() { log::unfinished(db, State::Waiting, Some(&id))? } else { Vec::new() };
+            waiting.iter().try_for_each(|conversation| log::append(db, conversation, &[], None).map(drop))?;
+            log::unfinished(db, State::Working, Some(&id))
+        });
+        for conversation in update.await.map_err(|error| name_clash(error, &agent.name))? {
+            self.nudge(&conversation);
+        }
+        if settings != before {
+            self.0.machines.configure(&agent.machine, settings).await?;
+        }
+        Ok(agent)
+    }
+
+    /// Removes the agent with its conversations, its files and its machine. Its usage stays on record.
+    pub async fn delete(&self, agent: Agent) -> Result<(), Error> {
+        let id = agent.id.clone();
+        let working = self.0.store.read(move |db| log::unfinished(db, State::Working, Some(&id))).await?;
+        futures_util::future::join_all(working.iter().map(|conversation| self.halt(conversation))).await;
+
+        let (id, machine) = (agent.id.clone(), agent.machine.clone());
+        let delete = self.0.store.write(move |db| {
+            db.run("DELETE FROM agents WHERE id = ?", [id])?;
+            machine::record::delete(db, &machine)
+        });
+        delete.await?;
+        self.0.machines.discard(&agent.machine).await;
+        Ok(self.0.files.remove_all(&agent.id).await?)
+    }
+
+    pub async fn find(&self, owner: &UserId, name: &str) -> Result<Agent, Error> {
+        let values = (owner.clone(), name.to_owned());
+        let found =
+            self.0.store.read(move |db| db.first(&format!("{SELECT} WHERE owner_id = ? AND name = ?"), values, parse));
+        found.await?.ok_or_else(|| Error::NoSuchAgent(name.to_owned()))
+    }
+
+    /// By name.
+    pub async fn list(&self, owner: &UserId, offset: u32, limit: u32) -> Result<Vec<Agent>, Error> {
+        let (sql, values) =
+            (format!("{SELECT} WHERE owner_id = ? ORDER BY name LIMIT ? OFFSET ?"), (owner.clone(), limit, offset));
+        Ok(self.0.store.read(move |db| db.all(&sql, values, parse)).await?)
+    }
+
+    async fn check(&self, owner: &UserId, changes: &Changes) -> Result<(), Error> {
+        if changes.instructions.as_ref().is_some_and(|text| text.len() > INSTRUCTIONS_LIMIT) {
+            return Err(Error::Invalid("instructions can be at most 32 KiB. Put the rest in a file in the machine"));
+        }
+        if changes.idle_after.is_some_and(|idle| !IDLE_RANGE.contains(&idle)) {
+            return Err(Error::Invalid("the idle time must be between 1 second and 365 days"));
+        }
+        if let Some(Some(model)) = &changes.model {
+            self.0.models.provider(owner, model.provider()).await?;
+        }
+        Ok(())
+    }
+}
+
+fn name_clash(error: crate::store::Error, name: &Name) -> Error {
+    if error.is_duplicate() { Error::AgentExists(name.clone()) } else { error.into() }
+}

@@ -1,0 +1,228 @@
+//! The turn loop: read the log, take the next step, log what came of it.
+//!
+//! Failure is data. A tool that fails gives the model an error result, and a model that fails ends the turn with the
+//! reason. Only a database that can't be written stops the loop, and then the turn goes on at the next message or start.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio_util::sync::CancellationToken;
+
+use super::event::{Asker, Body, Event, Outcome, Seq, ToolCall};
+use super::live::Live;
+use super::log::{self, Beginning, State};
+use super::step::{Loose, Situation, Step};
+use super::tools::{self, Workbench};
+use super::{Agent, Agents, Error, context, roster};
+use crate::ids::{ConversationId, Digest};
+use crate::model::{self, Completion, Image, ModelRef, Prompt, Reply, Stop};
+
+const NO_MODEL: &str = "This agent has no model yet, so your message waits for one. \
+    Meanwhile, a message that starts with ! runs as a command in its machine.";
+
+pub struct Turn {
+    agents: Agents,
+    id: ConversationId,
+    live: Arc<Live>,
+    stop: CancellationToken,
+    agent: Agent,
+    beginning: Beginning,
+    events: Vec<Event>,
+    images: HashMap<Digest, Image>,
+    /// Calls up to here were logged by an earlier run, which may or may not have started them.
+    inherited: Seq,
+}
+
+impl Turn {
+    /// Works until the conversation needs nothing more, or until a stop has been carried out.
+    pub async fn run(agents: &Agents, id: &ConversationId, stop: CancellationToken) -> Result<(), Error> {
+        let Some(mut turn) = Self::load(agents, id, stop).await? else { return Ok(()) };
+        // Asked for alongside the model's first request, so that the wake hides behind it. It holds the machine up.
+        let mut machine = None;
+        loop {
+            let situation = Situation { has_model: turn.agent.model.is_some(), stopping: turn.stop.is_cancelled() };
+            let step = Loose::in_log(&turn.events).next_step(situation);
+            if matches!(step, Step::AskModel | Step::Command(..)) {
+                machine.get_or_insert_with(|| agents.0.machines.wake(&turn.agent.machine));
+            }
+            match step {
+                Step::Run(calls) => turn.run_calls(&calls).await?,
+                Step::Command(message, command) => {
+                    turn.append(vec![Body::ToolCall(tools::user_command(message, &command))]).await?
+                }
+                Step::AskModel => turn.ask_model().await?,
+                Step::End { outcome, settles } => {
+                    turn.end(outcome, settles, None).await?;
+                    if situation.stopping {
+                        return Ok(());
+                    }
+                }
+                Step::WaitForModel { told: false } => {
+                    turn.append(vec![Body::Notice { text: NO_MODEL.to_owned() }]).await?
+                }
+                Step::WaitForModel { told: true } | Step::Rest => return Ok(()),
+            }
+        }
+    }
+
+    async fn load(agents: &Agents, id: &ConversationId, stop: CancellationToken) -> Result<Option<Self>, Error> {
+        let conversation = id.clone();
+        let loaded = agents.0.store.read(move |db| {
+            let Some((agent, beginning)) = log::beginning(db, &conversation)? else { return Ok(None) };
+            let events = log::events(db, &conversation, 0, u32::MAX)?;
+            Ok(roster::get(db, &agent)?.map(|agent| (agent, beginning, events)))
+        });
+        Ok(loaded.await?.map(|(agent, beginning, events)| {
+            let (live, inherited) = (agents.0.hub.join(id), events.last().map_or(0, |event| event.seq));
+            live.announce(inherited);
+            Self {
+                agents: agents.clone(),
+                id: id.clone(),
+                live,
+                stop,
+                agent,
+                beginning,
+                events,
+                images: HashMap::new(),
+                inherited,
+            }
+        }))
+    }
+
+    async fn ask_model(&mut self) -> Result<(), Error> {
+        if context::changed_instructions(&self.events).unwrap_or(&self.beginning.instructions)
+            != self.agent.instructions
+        {
+            return self.append(vec![Body::Instructions { text: self.agent.instructions.clone() }]).await;
+        }
+        let Some(model) = self.agent.model.clone() else { return Ok(()) };
+        let (saw, asked) = (self.last_seq(), Loose::in_log(&self.events).messages());
+        let error = match self.complete(&model).await {
+            Ok(reply) => return self.append(reply_events(saw, reply)).await,
+            Err(model::Error::Store(error)) => return Err(error.into()),
+            Err(error) => error,
+        };
+        if let model::Error::Overflow(_) = error
+            && let Some(trim) = context::tighter_trim(&self.events, asked.first().copied().unwrap_or(saw))
+        {
+            return self.append(vec![Body::Trim(trim)]).await;
+        }
+        self.end(Outcome::Failed, asked, Some(error.to_string())).await
+    }
+
+    async fn complete(&mut self, model: &ModelRef) -> Result<Reply, model::Error> {
+        for digest in context::images(&self.events) {
+            if !self.images.contains_key(digest)
+                && let Ok(image) = self.agents.0.files.image(&self.agent.id, digest).await
+            {
+                self.images.insert(digest.clone(), image.for_model());
+            }
+        }
+        let prompt =
+            Prompt { preamble: &self.beginning.preamble, messages: context::messages(&self.events, &self.images) };
+        let completion = Completion { account: &self.agent.account(), model, prompt, cancel: &self.stop };
+        let live = &self.live;
+        self.agents
+            .0
+            .models
+            .complete(&completion, &mut |delta| live.now.send_modify(|now| now.draft.apply(delta)))
+            .await
+    }
+
+    /// Runs the first batch of `calls` at once, logging each result as it comes.
+    async fn run_calls(&mut self, calls: &[(Seq, ToolCall)]) -> Result<(), Error> {
+        let (shared, agent, id, live, stop) =
+            (self.agents.0.clone(), self.agent.clone(), self.id.clone(), self.live.clone(), self.stop.clone());
+        let bench = Workbench {
+            machines: &shared.machines,
+            files: &shared.files,
+            agent: &agent,
+            conversation: &id,
+            live: &live,
+            stop: &stop,
+        };
+        let inherited = self.inherited;
+        let mut running: FuturesUnordered<_> =
+            tools::first_batch(calls).iter().map(|(seq, call)| bench.run(*seq, call, *seq <= inherited)).collect();
+        while let Some(result) = running.next().await {
+            self.append(vec![Body::ToolResult(result)]).await?;
+        }
+        Ok(())
+    }
+
+    async fn end(&mut self, outcome: Outcome, settles: Vec<Seq>, error: Option<String>) -> Result<(), Error> {
+        self.append(vec![Body::TurnEnd { outcome, settles, error }]).await
+    }
+
+    /// Logs events, and learns of messages and changes to the agent that have come meanwhile.
+    async fn append(&mut self, bodies: Vec<Body>) -> Result<(), Error> {
+        let settled = self.state_after(&bodies).map(|state| (state, self.last_seq()));
+        let (id, agent, known) = (self.id.clone(), self.agent.id.clone(), self.last_seq());
+        let write = self.agents.0.store.write(move |db| {
+            log::append(db, &id, &bodies, settled)?;
+            Ok((log::events(db, &id, known, u32::MAX)?, roster::get(db, &agent)?))
+        });
+        let (events, agent) = write.await?;
+        self.live.now.send_modify(|now| {
+            now.draft.clear();
+            for event in &events {
+                now.last_seq = now.last_seq.max(event.seq);
+                if let Body::ToolResult(result) = &event.body {
+                    now.outputs.remove(&result.call);
+                }
+            }
+        });
+        self.events.extend(events);
+        self.agent = agent.ok_or(Error::Interrupted)?;
+        Ok(())
+    }
+
+    /// The state that the conversation comes to rest in if `bodies` are logged, or `None` if there is more to do.
+    fn state_after(&mut self, bodies: &[Body]) -> Option<State> {
+        let (length, at) = (self.events.len(), crate::store::Time::now());
+        let numbered: Vec<_> =
+            (self.last_seq() + 1..).zip(bodies).map(|(seq, body)| Event { seq, at, body: body.clone() }).collect();
+        self.events.extend(numbered);
+        let step =
+            Loose::in_log(&self.events).next_step(Situation { has_model: self.agent.model.is_some(), stopping: false });
+        self.events.truncate(length);
+        match step {
+            Step::Rest => Some(State::Idle),
+            Step::WaitForModel { told: true } => Some(State::Waiting),
+            _ => None,
+        }
+    }
+
+    fn last_seq(&self) -> Seq {
+        self.events.last().map_or(0, |event| event.seq)
+    }
+}
+
+/// A reply, its calls, and a word to the user if it did not end as it should.
+fn reply_events(saw: Seq, reply: Reply) -> Vec<Body> {
+    let calls: Vec<_> = reply
+        .calls()
+        .map(|call| {
+            Body::ToolCall(ToolCall {
+                name: call.name.clone(),
+                arguments: call.arguments.clone(),
+                asked_by: Asker::Model(call.id.clone()),
+            })
+        })
+        .collect();
+    let notice = match reply.stop {
+        Stop::Length => Some("The model reached its limit of output before it had finished."),
+        Stop::Refused => Some("The model declined to go on with this."),
+        Stop::Finished if calls.is_empty() && reply.text().trim().is_empty() => {
+            Some("The model ended its turn without a word.")
+        }
+        _ => None,
+    };
+    [Body::Reply { saw, reply }]
+        .into_iter()
+        .chain(calls)
+        .chain(notice.map(|text| Body::Notice { text: text.to_owned() }))
+        .collect()
+}

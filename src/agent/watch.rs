@@ -1,0 +1,192 @@
+//! Following a conversation: everything from a given event on, or only the answer to one message.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use async_stream::try_stream;
+use futures_util::{Stream, StreamExt};
+use serde::{Deserialize, Serialize};
+
+use super::event::{Asker, Body, Event, Outcome, Seq};
+use super::live::Draft;
+use super::log::{self, State};
+use super::{Agents, Conversation, Error, tools};
+use crate::model::Usage;
+
+const BATCH: u32 = 200;
+
+/// After a change to a draft, further ones gather for this long. Events are never held back.
+const DRAFT_PACE: Duration = Duration::from_millis(30);
+
+pub enum Update {
+    Event(Event),
+    /// The reply so far, whole. A [`Body::Reply`] takes its place.
+    Draft(Draft),
+    /// The end of a running call's output.
+    Output(Seq, String),
+    /// Sent when the watcher has first caught up, and after each later batch of events.
+    State(State),
+}
+
+/// A piece of the answer to one message.
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum AnswerPiece {
+    /// More of the reply, or a `!` command's output.
+    Text { text: String },
+    /// The agent is using a tool, or Ingle has something to say.
+    Progress { text: String },
+    /// The last piece. With no `outcome`, the message is stored and waits for the agent to be given a model.
+    End { outcome: Option<Outcome>, error: Option<String>, prompt_tokens: u64, completion_tokens: u64 },
+}
+
+impl Agents {
+    /// Ends when the conversation is deleted or the server stops.
+    pub fn watch(&self, conversation: &Conversation, after: Seq) -> impl Stream<Item = Result<Update, Error>> + use<> {
+        let (agents, id, mut cursor) = (self.clone(), conversation.id.clone(), after.min(conversation.last_seq));
+        let updates = try_stream! {
+            let live = agents.0.hub.join(&id);
+            let mut changes = live.now.subscribe();
+            let (mut announced, mut draft, mut outputs) = (None, Draft::default(), BTreeMap::new());
+            loop {
+                let now = changes.borrow_and_update().clone();
+                while announced != Some(now.last_seq) {
+                    let id = id.clone();
+                    let read = agents.0.store.read(move |db| Ok((log::position(db, &id)?, log::events(db, &id, cursor, BATCH)?)));
+                    let (Some((last, state)), events) = read.await? else { return };
+                    for event in events {
+                        cursor = event.seq;
+                        yield Update::Event(event);
+                    }
+                    if cursor >= last {
+                        announced = Some(now.last_seq);
+                        yield Update::State(state);
+                    }
+                }
+                // If the log is ahead, this draft may be a reply that has just been sent, and another change is coming.
+                let is_current = cursor <= now.last_seq;
+                if is_current && now.outputs != outputs {
+                    for (call, output) in now.outputs.iter().filter(|(call, output)| outputs.get(*call) != Some(*output)) {
+                        yield Update::Output(*call, output.clone());
+                    }
+                    outputs = now.outputs;
+                }
+                if is_current && now.draft != draft {
+                    draft = now.draft;
+                    yield Update::Draft(draft.clone());
+                }
+                if !(draft.text.is_empty() && draft.thinking.is_empty() && outputs.is_empty()) {
+                    let mut events = changes.clone();
+                    let _ = tokio::time::timeout(DRAFT_PACE, async { events.wait_for(|later| later.last_seq != now.last_seq).await.is_ok() }).await;
+                }
+                let _ = changes.changed().await;
+            }
+        };
+        updates.take_until(self.0.closing.clone().cancelled_owned())
+    }
+
+    /// The answer to the message at `message`, as it comes. Always ends with [`AnswerPiece::End`], or an error.
+    pub fn answer(
+        &self,
+        conversation: &Conversation,
+        message: Seq,
+    ) -> impl Stream<Item = Result<AnswerPiece, Error>> + use<> {
+        let updates = self.watch(conversation, message.saturating_sub(1));
+        try_stream! {
+            let mut answer = Answer { message, ..Answer::default() };
+            for await update in updates {
+                if let Some(piece) = answer.take(update?) {
+                    let is_last = matches!(piece, AnswerPiece::End { .. });
+                    yield piece;
+                    if is_last {
+                        return;
+                    }
+                }
+            }
+            Err(Error::Interrupted)?;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Answer {
+    message: Seq,
+    is_command: bool,
+    command_call: Option<Seq>,
+    command_failed: bool,
+    /// How much of the reply that is being written has been passed on.
+    passed_on: String,
+    has_spoken: bool,
+    prompt_tokens: u64,
+    completion_tokens: u64,
+}
+
+impl Answer {
+    fn take(&mut self, update: Update) -> Option<AnswerPiece> {
+        let event = match update {
+            Update::Event(event) => event,
+            Update::Draft(draft) if draft.activity.starts_with("Trying") => {
+                return Some(AnswerPiece::Progress { text: draft.activity });
+            }
+            Update::Draft(draft) if !self.is_command => return self.speak(&draft.text),
+            Update::State(State::Waiting) => return Some(self.end(None, None)),
+            _ => return None,
+        };
+        match event.body {
+            Body::Message { text } if event.seq == self.message => {
+                self.is_command = super::event::command(&text).is_some()
+            }
+            Body::Reply { reply, .. } if !self.is_command => {
+                let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, .. } = reply.usage;
+                self.prompt_tokens +=
+                    [input_tokens, cache_read_tokens, cache_write_tokens].map(u64::from).iter().sum::<u64>();
+                self.completion_tokens += u64::from(output_tokens);
+                let rest = self.speak(&reply.text());
+                self.passed_on.clear();
+                return rest;
+            }
+            Body::ToolCall(call) if call.asked_by == Asker::User(self.message) => self.command_call = Some(event.seq),
+            Body::ToolCall(call) => {
+                return Some(AnswerPiece::Progress { text: format!("{}: {}", call.name, tools::gist(&call)) });
+            }
+            Body::ToolResult(result) if Some(result.call) == self.command_call => {
+                self.command_failed = result.is_error;
+                return self.speak(&result.text);
+            }
+            Body::Notice { text } => return Some(AnswerPiece::Progress { text }),
+            Body::TurnEnd { outcome: Outcome::Done, settles, .. }
+                if self.command_failed && settles.contains(&self.message) =>
+            {
+                return Some(self.end(Some(Outcome::Done), Some("the command failed".to_owned())));
+            }
+            Body::TurnEnd { outcome, settles, error } if settles.contains(&self.message) => {
+                return Some(self.end(Some(outcome), error));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Passes on what is new in `whole`. Words can't be taken back, so a reply that was started again is a new paragraph.
+    fn speak(&mut self, whole: &str) -> Option<AnswerPiece> {
+        if self.passed_on.starts_with(whole) {
+            return None;
+        }
+        let text = match whole.strip_prefix(&self.passed_on) {
+            Some(rest) if !self.passed_on.is_empty() || !self.has_spoken => rest.to_owned(),
+            _ => format!("\n\n{whole}"),
+        };
+        whole.clone_into(&mut self.passed_on);
+        self.has_spoken = true;
+        Some(AnswerPiece::Text { text })
+    }
+
+    fn end(&self, outcome: Option<Outcome>, error: Option<String>) -> AnswerPiece {
+        AnswerPiece::End {
+            outcome,
+            error,
+            prompt_tokens: self.prompt_tokens,
+            completion_tokens: self.completion_tokens,
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What the commands that work on the host itself share: the data folder, and starting the launcher.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::settings::Settings;
+use crate::machine::launcher::{Launcher, Setup};
+use crate::sys::durable;
+
+pub const SOCKET: &str = "ingle.sock";
+pub const DATABASE: &str = "ingle.db";
+
+pub fn require_root(command: &str) -> Result<()> {
+    ensure!(
+        nix::unistd::geteuid().is_root(),
+        "`ingle {command}` needs root, to build images and start machines. Run it with sudo"
+    );
+    Ok(())
+}
+
+/// Makes the data folder private, and takes its lock, which lasts as long as the file that is returned.
+pub fn lock_data(data: &Path) -> Result<File> {
+    let open = || {
+        durable::create_private_folder(data)?;
+        // Taking over a folder such as /tmp or a home would lock everyone else out of it.
+        let is_ours = |name: &str| ["ingle.", "images", "lost+found"].iter().any(|start| name.starts_with(start));
+        let names: Vec<_> =
+            fs::read_dir(data)?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        let is_shared = fs::metadata(data)?.permissions().mode() & 0o077 != 0;
+        ensure!(
+            !is_shared || names.is_empty() || names.iter().any(|name| is_ours(name)),
+            "other things are in it. Give Ingle a folder of its own"
+        );
+        fs::set_permissions(data, fs::Permissions::from_mode(0o700))?;
+        anyhow::Ok(File::create(data.join("ingle.lock"))?)
+    };
+    let lock = open().with_context(|| format!("can't use {} as the data folder", data.display()))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => bail!(
+            "another `ingle serve` is running on {}. Stop it, or choose another folder with --data",
+            data.display()
+        ),
+        Err(TryLockError::Error(error)) => Err(error).context("can't lock the data folder"),
+    }
+}
+
+pub fn start_launcher(machines: &Path, settings: &Settings) -> Result<(Setup, Launcher)> {
+    let images = fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(&settings.images)
+        .and_then(|()| settings.images.canonicalize());
+    let images = images.with_context(|| format!("can't use {} as the images folder", settings.images.display()))?;
+    let setup = Setup { machines: machines.to_owned(), images, image_options: settings.image_options.clone() };
+    let launcher = Launcher::start(&setup)?;
+    Ok((setup, launcher))
+}
+
+/// Text as editors and shells save it: UTF-8, or with a byte-order mark, UTF-16.
+pub fn decode_text(bytes: &[u8]) -> Option<String> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+}

@@ -1,0 +1,153 @@
+//! The command line. Apart from `serve` and `image`, each command is a thin client of the API.
+
+mod agents;
+mod client;
+mod conversations;
+mod host;
+mod image;
+mod machines;
+mod output;
+mod providers;
+mod serve;
+mod settings;
+mod users;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use self::client::Client;
+use self::output::Output;
+use crate::machine::launcher;
+
+/// Persistent AI agents on your own server, each in its own microVM.
+#[derive(Parser)]
+#[command(name = "ingle", version)]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options for every command")]
+struct Global {
+    /// The folder that holds all state
+    #[arg(long, global = true, env = "INGLE_DATA", default_value = "/var/lib/ingle", value_name = "DIR")]
+    data: PathBuf,
+    /// The folder for built images, which several data folders may share [default: DATA/images]
+    #[arg(long, global = true, env = "INGLE_IMAGES", value_name = "DIR")]
+    images: Option<PathBuf>,
+    /// Talk to the server at this address, with the token in INGLE_TOKEN
+    #[arg(long, global = true, env = "INGLE_URL")]
+    url: Option<url::Url>,
+    /// Act as this user. It works only on the server itself, and is put on record
+    #[arg(long = "as", global = true, value_name = "USER")]
+    act_as: Option<String>,
+    /// Print one JSON value
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the server
+    Serve(settings::Flags),
+    /// Build the image that machines boot
+    #[command(subcommand)]
+    Image(image::Command),
+    #[command(flatten)]
+    Client(ClientCommand),
+    #[command(hide = true)]
+    Launcher,
+    #[command(hide = true)]
+    LauncherTask { assignment: String },
+}
+
+#[derive(Subcommand)]
+enum ClientCommand {
+    /// Print a one-time sign-in link and code
+    Link { user: Option<String> },
+    /// Add and list users
+    #[command(subcommand)]
+    User(users::UserCommand),
+    /// Make and revoke API tokens
+    #[command(subcommand)]
+    Token(users::TokenCommand),
+    /// Say where models are
+    #[command(subcommand)]
+    Provider(providers::Command),
+    /// Create, change, list and delete agents
+    #[command(subcommand)]
+    Agent(agents::Command),
+    /// Send an agent a message, and print its reply as it comes
+    Ask(conversations::Ask),
+    /// List, show and stop conversations
+    #[command(subcommand)]
+    Conversation(conversations::Command),
+    /// Run a command in an agent's machine, passing its input, output and exit code through
+    Exec(machines::Exec),
+    /// See or change the state of an agent's machine
+    #[command(subcommand)]
+    Machine(machines::Command),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    let outcome = match command {
+        // These two fork, and so must start with no runtime and no threads.
+        Command::Launcher => return exit_with_console(launcher::serve::main()),
+        Command::LauncherTask { assignment } => return exit_with_console(launcher::task::main(&assignment)),
+        Command::Serve(flags) => block_on(tokio::runtime::Builder::new_multi_thread(), serve::run(&global, flags)),
+        Command::Image(command) => {
+            block_on(tokio::runtime::Builder::new_current_thread(), image::run(&global, command))
+        }
+        Command::Client(command) => {
+            block_on(tokio::runtime::Builder::new_current_thread(), run_client(&global, command))
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        // Whoever was reading, such as `head`, has had enough.
+        if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
+            output::note(format_args!("error: {error:#}"));
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn block_on(mut builder: tokio::runtime::Builder, command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A thread may be stuck in a read of standard input.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn exit_with_console(outcome: std::io::Result<()>) -> ExitCode {
+    outcome.map_or_else(
+        |error| {
+            output::note(error);
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+async fn run_client(global: &Global, command: ClientCommand) -> Result<ExitCode> {
+    let (client, output) = (Client::new(global)?, Output { json: global.json });
+    match command {
+        ClientCommand::Link { user } => users::link(client.acting_as(user), output).await?,
+        ClientCommand::User(command) => users::user(client, output, command).await?,
+        ClientCommand::Token(command) => users::token(client, output, command).await?,
+        ClientCommand::Provider(command) => providers::run(client, output, command).await?,
+        ClientCommand::Agent(command) => agents::run(client, output, command).await?,
+        ClientCommand::Ask(ask) => conversations::ask(client, output, ask).await?,
+        ClientCommand::Conversation(command) => conversations::run(client, output, command).await?,
+        ClientCommand::Machine(command) => machines::run(client, output, command).await?,
+        ClientCommand::Exec(exec) => return machines::exec(client, output, exec).await,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,58 @@
+//! Printing: results to standard output, everything else to standard error.
+//!
+//! Much of what is printed was written by a model or a machine, so nothing reaches a terminal that could command it.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints `value` as JSON, or else `words` on a line.
+    pub fn result(self, value: &impl Serialize, words: impl Display) -> Result<()> {
+        if self.json {
+            return Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?);
+        }
+        text(format_args!("{words}\n"))
+    }
+
+    pub fn table<T: Serialize, const N: usize>(
+        self,
+        items: &[T],
+        heading: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<()> {
+        let rows: Vec<_> = std::iter::once(heading.map(str::to_owned)).chain(items.iter().map(row)).collect();
+        let widths: [usize; N] =
+            std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+        let line = |row: &[String; N]| {
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
+        };
+        self.result(&items, rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+pub fn text(text: impl Display) -> Result<()> {
+    let mut stdout = io::stdout();
+    stdout.write_all(harmless(text).as_bytes())?;
+    Ok(stdout.flush()?)
+}
+
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", harmless(text));
+}
+
+fn harmless(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+}
+
+/// How the API spells a value that is one word.
+pub fn word(value: &impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
+}

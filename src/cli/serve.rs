@@ -1,0 +1,152 @@
+//! `ingle serve`: puts the modules together, runs them, and takes them apart again.
+
+use std::io::{self, IsTerminal};
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::host::{self, DATABASE, SOCKET};
+use super::settings::{Flags, Settings};
+use super::{Global, output, users};
+use crate::agent::Agents;
+use crate::auth::Auth;
+use crate::http::{self, PublicUrl, Services};
+use crate::machine::image::{ImageState, Images};
+use crate::machine::{Isolation, Machines, kvm_problem};
+use crate::model::Models;
+use crate::store::{Store, Time};
+use crate::sys::{durable, socket};
+use crate::vault::Vault;
+
+/// How long requests get to finish, once the machines have stopped.
+const LAST_REQUESTS: Duration = Duration::from_secs(1);
+
+pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
+    host::require_root("serve")?;
+    let settings = Settings::load(global, flags)?;
+    start_logging()?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
+    let _lock = host::lock_data(&global.data)?;
+    let data = global.data.canonicalize()?;
+    let listener = listen(settings.listen).await?;
+    let address = listener.local_addr()?;
+
+    durable::create_private_folder(&data.join("machines"))?;
+    let (setup, launcher) = host::start_launcher(&data.join("machines"), &settings)?;
+    let store = open_store(&data.join(DATABASE))?;
+    let isolation = Isolation::settle(&store, settings.isolation).await?;
+    let auth = Auth::open(store.clone()).await?;
+    let models = Models::new(store.clone(), Vault::open(&data.join("vault.key"))?);
+    let machines = Machines::open(store.clone(), &setup, launcher.clone(), isolation, settings.machine_timeout).await?;
+    let agents = Agents::open(store, models.clone(), machines.clone(), data.join("files")).await?;
+    let public_url = settings.public_url.unwrap_or_else(|| PublicUrl::of_listener(address));
+    let services = Services { auth, agents, machines, models, public_url, closing: CancellationToken::new() };
+
+    let local = socket::bind(&data.join(SOCKET)).context("can't listen on the local socket")?;
+    let closed = || services.closing.clone().cancelled_owned();
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    let public = tokio::spawn(
+        axum::serve(listener, http::public_router(services.clone())).with_graceful_shutdown(closed()).into_future(),
+    );
+    let local = tokio::spawn(
+        axum::serve(local, http::local_router(services.clone())).with_graceful_shutdown(closed()).into_future(),
+    );
+    announce(&services, address).await?;
+    tokio::spawn(build_image_if_missing(services.machines.images().clone()));
+
+    let launcher_died = tokio::select! {
+        _ = terminate.recv() => false,
+        _ = interrupt.recv() => false,
+        () = launcher.gone() => true,
+    };
+    tracing::info!("stopping");
+    services.closing.cancel();
+    // Turns first, so that none takes the end of its machine for a fault.
+    services.agents.close().await;
+    services.machines.close().await;
+    let _ = tokio::time::timeout(LAST_REQUESTS, async { tokio::join!(public, local) }).await;
+    durable::remove(&data.join(SOCKET))?;
+    if launcher_died {
+        bail!("the launcher process died, and every machine with it. Start Ingle again");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging() -> Result<()> {
+    use tracing_subscriber::prelude::*;
+    let wanted = std::env::var("INGLE_LOG").unwrap_or_else(|_| "warn,ingle=info".to_owned());
+    let filter: tracing_subscriber::filter::Targets = wanted.parse().context("INGLE_LOG is not valid")?;
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .with_ansi(io::stderr().is_terminal());
+    Ok(tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).try_init()?)
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            anyhow!("{address} is in use by another program. Stop that, or choose another port with --listen")
+        }
+        _ => anyhow!("can't listen on {address}: {error}. Choose another address with --listen"),
+    })
+}
+
+fn open_store(path: &std::path::Path) -> Result<Store> {
+    // SQLite's own limit is 512 bytes, less the endings of its journal files. It resolves /proc/self/fd, so that is no way round.
+    const LONGEST_PATH: usize = 500;
+    if path.as_os_str().len() > LONGEST_PATH {
+        bail!(
+            "the data folder's path is too long for SQLite: it can be at most {} bytes",
+            LONGEST_PATH - DATABASE.len() - 1
+        );
+    }
+    Store::open(path).map_err(|error| anyhow!("can't open {}: {error}", path.display()))
+}
+
+async fn announce(services: &Services, address: SocketAddr) -> Result<()> {
+    let isolation = services.machines.isolation();
+    tracing::info!("listening on {address}, with the {isolation} driver");
+    match (isolation, kvm_problem()) {
+        (Isolation::Namespace, _) => {
+            tracing::warn!("machines share this host's kernel, which is a weaker wall than a microVM")
+        }
+        (Isolation::Firecracker, Some(problem)) => tracing::error!("machines will fail to start: {problem}"),
+        (Isolation::Firecracker, None) => {}
+    }
+    // A link is a credential, so it is printed only while it is the only way in, and never into the journal.
+    let admin = services.auth.first_admin().await?;
+    let words = if admin.signed_in_at.is_none() && std::env::var_os("JOURNAL_STREAM").is_none() {
+        let link = services.auth.create_link(&admin, Time::now()).await?;
+        format!(
+            "Ingle is ready. Sign in with this link:\n\n{}\n",
+            users::link_words(&services.public_url.sign_in_link(&link.secret), &link.code)
+        )
+    } else {
+        format!("Ingle is ready at {}. `ingle link` prints a sign-in link.\n", services.public_url)
+    };
+    // Nobody need be reading.
+    let _ = output::text(words);
+    Ok(())
+}
+
+async fn build_image_if_missing(images: Images) {
+    if images.state() == ImageState::Missing {
+        let report = |step: &str, detail: &str| {
+            if detail.is_empty() {
+                tracing::info!("building the machine image: {step}");
+            }
+        };
+        match super::image::build_with_progress(&images, false, report).await {
+            Ok(id) => tracing::info!("the machine image {} is ready", id.short()),
+            Err(error) => tracing::error!("{error}"),
+        }
+    }
+}

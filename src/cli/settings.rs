@@ -1,0 +1,211 @@
+//! The server's settings: from flags, then `INGLE_*` variables, then `DATA/ingle.toml`.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::ValueEnum;
+use toml::{Spanned, Value};
+
+use super::Global;
+use crate::http::PublicUrl;
+use crate::machine::Isolation;
+use crate::machine::image::ImageOptions;
+
+const FILE: &str = "ingle.toml";
+const KEYS: [&str; 7] =
+    ["listen", "public_url", "isolation", "machine_timeout", "images", "image_mirror", "image_packages"];
+
+#[derive(Default, clap::Args)]
+pub struct Flags {
+    /// The address to listen on [default: 127.0.0.1:4645]
+    #[arg(long, env = "INGLE_LISTEN", value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// The address at which browsers reach Ingle, for links and cookies
+    #[arg(long, env = "INGLE_PUBLIC_URL", value_name = "URL")]
+    public_url: Option<PublicUrl>,
+    /// What provides machines [default: as stored; at first, firecracker if the host has KVM]
+    #[arg(long, env = "INGLE_ISOLATION")]
+    isolation: Option<Isolation>,
+    /// How long a machine has to boot, or to answer [default: 60s]
+    #[arg(long, env = "INGLE_MACHINE_TIMEOUT", value_name = "DURATION", value_parser = duration)]
+    machine_timeout: Option<Duration>,
+    #[command(flatten)]
+    image: ImageFlags,
+}
+
+#[derive(Default, clap::Args)]
+pub struct ImageFlags {
+    /// The Debian mirror to build images from [default: Debian's own]
+    #[arg(long, env = "INGLE_IMAGE_MIRROR", value_name = "URL", value_parser = mirror, hide_env_values = true)]
+    image_mirror: Option<String>,
+    /// More Debian packages for the base image, separated by commas
+    #[arg(long, env = "INGLE_IMAGE_PACKAGES", value_name = "NAMES", value_parser = packages)]
+    image_packages: Option<Packages>,
+}
+
+impl From<ImageFlags> for Flags {
+    fn from(image: ImageFlags) -> Self {
+        Self { image, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Packages(Vec<String>);
+
+#[derive(Debug)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub public_url: Option<PublicUrl>,
+    pub isolation: Option<Isolation>,
+    pub machine_timeout: Duration,
+    pub images: PathBuf,
+    pub image_options: ImageOptions,
+}
+
+impl Settings {
+    pub fn load(global: &Global, flags: Flags) -> Result<Self> {
+        let file = File::read(&global.data.join(FILE))?;
+        let images = file.get("images", |folder| Ok(global.data.join(folder)))?;
+        let isolation =
+            |name: &str| Isolation::from_str(name, true).map_err(|_| anyhow!("it is `firecracker` or `namespace`"));
+        Ok(Self {
+            listen: flags.listen.or(file.get("listen", address)?).unwrap_or((Ipv4Addr::LOCALHOST, 4645).into()),
+            public_url: flags.public_url.or(file.get("public_url", |url| Ok(url.parse()?))?),
+            isolation: flags.isolation.or(file.get("isolation", isolation)?),
+            machine_timeout: flags
+                .machine_timeout
+                .or(file.get("machine_timeout", duration)?)
+                .unwrap_or(Duration::from_secs(60)),
+            images: global.images.clone().or(images).unwrap_or_else(|| global.data.join("images")),
+            image_options: ImageOptions {
+                mirror: flags.image.image_mirror.or(file.get("image_mirror", mirror)?),
+                packages: flags.image.image_packages.or(file.get("image_packages", packages)?).unwrap_or_default().0,
+            },
+        })
+    }
+}
+
+/// The settings file. Each value is read as the text that its flag would take.
+struct File {
+    path: PathBuf,
+    /// By key: the line, and the value.
+    entries: BTreeMap<String, (usize, Value)>,
+}
+
+impl File {
+    fn read(path: &Path) -> Result<Self> {
+        let bytes = match std::fs::read(path) {
+            Err(error) if matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::NotADirectory) => {
+                Vec::new()
+            }
+            read => read.with_context(|| format!("can't read {}", path.display()))?,
+        };
+        let text = super::host::decode_text(&bytes)
+            .with_context(|| format!("{} is not text. Save it as UTF-8", path.display()))?;
+        let table: BTreeMap<Spanned<String>, Value> =
+            toml::from_str(&text).with_context(|| format!("{} is not valid", path.display()))?;
+        let mut entries = BTreeMap::new();
+        for (key, value) in table {
+            let (line, key) = (text[..key.span().start].matches('\n').count() + 1, key.into_inner());
+            if !KEYS.contains(&key.as_str()) {
+                let nearest = KEYS
+                    .into_iter()
+                    .min_by_key(|known| strsim::damerau_levenshtein(known, &key.to_lowercase()))
+                    .unwrap_or_default();
+                bail!("{}, line {line}: there is no setting `{key}`. The nearest is `{nearest}`", path.display());
+            }
+            entries.insert(key, (line, value));
+        }
+        Ok(Self { path: path.to_owned(), entries })
+    }
+
+    fn get<T>(&self, key: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+        let Some((line, value)) = self.entries.get(key) else { return Ok(None) };
+        let text = match value {
+            Value::String(text) => Some(text.trim().to_owned()),
+            Value::Integer(number) => Some(number.to_string()),
+            Value::Array(items) => {
+                items.iter().map(Value::as_str).collect::<Option<Vec<_>>>().map(|items| items.join(","))
+            }
+            _ => None,
+        };
+        let parsed = text.context("it must be text, in quotes").and_then(|text| parse(&text));
+        parsed.map(Some).with_context(|| format!("{}, line {line}: bad `{key}`", self.path.display()))
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    let text = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
+    text.parse().ok().context("an address is an IP address and a port, such as 127.0.0.1:4645 or 0.0.0.0:4645")
+}
+
+pub fn duration(text: &str) -> Result<Duration> {
+    let span: Option<jiff::Span> = text.trim().parse().ok();
+    let length =
+        span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok());
+    length
+        .filter(|length| *length >= Duration::from_secs(1))
+        .context("a duration is a second or more, with its unit, such as 30s, 5m, 2h or 1d")
+}
+
+fn mirror(text: &str) -> Result<String> {
+    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    Ok(url.context("a mirror is an address that starts with http:// or https://")?.into())
+}
+
+fn packages(text: &str) -> Result<Packages> {
+    let mut names: Vec<_> = text.split([',', ' ']).filter(|name| !name.is_empty()).map(str::to_owned).collect();
+    let is_plain = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '+' | '-' | '.'))
+    };
+    if let Some(bad) = names.iter().find(|name| !is_plain(name)) {
+        bail!("`{bad}` is not the name of a Debian package");
+    }
+    names.sort();
+    names.dedup();
+    Ok(Packages(names))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(content: impl AsRef<[u8]>, flags: Flags) -> Result<Settings, String> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(FILE), content).unwrap();
+        let global = Global { data: folder.path().to_owned(), images: None, url: None, act_as: None, json: false };
+        Settings::load(&global, flags).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_any_other() {
+        let text = "\u{feff}public_url = \"HTTPS://Ingle.Example.org/\"\r\nimage_packages = [\"vim\", \"gcc\"]\r\n";
+        for content in [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+            let settings = load(content, Flags::default()).unwrap();
+            assert_eq!(settings.public_url.unwrap().to_string(), "https://ingle.example.org");
+            assert_eq!(settings.image_options.packages, ["gcc", "vim"]);
+        }
+    }
+
+    #[test]
+    fn a_flag_wins_over_the_file() {
+        let flags = Flags { machine_timeout: Some(Duration::from_secs(7)), ..Flags::default() };
+        let settings = load("machine_timeout = '2m'\nlisten = 'localhost:1'", flags).unwrap();
+        assert_eq!((settings.machine_timeout.as_secs(), settings.listen.to_string().as_str()), (7, "127.0.0.1:1"));
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_line() {
+        let error = |content| load(content, Flags::default()).unwrap_err();
+        assert!(
+            error("\n\npublic-url = 'x'")
+                .ends_with("line 3: there is no setting `public-url`. The nearest is `public_url`")
+        );
+        assert!(error("machine_timeout = 5").contains("line 1: bad `machine_timeout`: a duration is"));
+        assert!(error("image_packages = '$(reboot)'").contains("not the name of a Debian package"));
+    }
+}

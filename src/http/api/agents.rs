@@ -1,0 +1,134 @@
+//! Agents.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Page, Paging};
+use crate::agent::{Agent, Agents, Changes};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::problem::{Problem, Result};
+use crate::ids::{AgentId, Name};
+use crate::machine::{self, Machines};
+use crate::model::{ModelRef, Models, UsageTotals};
+use crate::store::Time;
+
+pub fn routes() -> OpenApiRouter<Services> {
+    OpenApiRouter::new()
+        .routes(routes!(list_agents, create_agent))
+        .routes(routes!(get_agent, update_agent, delete_agent))
+        .routes(routes!(get_usage))
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Agent)]
+pub struct AgentView {
+    pub id: AgentId,
+    pub name: Name,
+    pub model: Option<ModelRef>,
+    pub instructions: String,
+    pub idle_after_seconds: u64,
+    pub machine: machine::State,
+    pub created_at: Time,
+}
+
+async fn view(machines: &Machines, agent: Agent) -> Result<AgentView> {
+    let status = machines.status(&agent.machine).await?;
+    let Agent { id, name, model, instructions, created_at, .. } = agent;
+    Ok(AgentView {
+        id,
+        name,
+        model,
+        instructions,
+        idle_after_seconds: status.settings.idle_after().as_secs(),
+        machine: status.state,
+        created_at,
+    })
+}
+
+/// What is left out stays as it is, or for a new agent, takes its default.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AgentChanges {
+    /// A new agent must have one.
+    pub name: Option<Name>,
+    /// `PROVIDER/MODEL`, or null for none.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub model: Option<Option<ModelRef>>,
+    pub instructions: Option<String>,
+    /// How long its machine stays up with nothing to do.
+    pub idle_after_seconds: Option<u64>,
+}
+
+/// Tells a field that is null from one that is absent.
+fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
+}
+
+impl From<AgentChanges> for Changes {
+    fn from(AgentChanges { name, model, instructions, idle_after_seconds }: AgentChanges) -> Self {
+        Self { name, model, instructions, idle_after: idle_after_seconds.map(Duration::from_secs) }
+    }
+}
+
+/// List your agents, by name.
+#[utoipa::path(get, path = "/agents", params(Paging), responses((status = 200, body = Page<AgentView>)))]
+async fn list_agents(
+    State(agents): State<Agents>,
+    State(machines): State<Machines>,
+    user: User,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<AgentView>>> {
+    let views =
+        agents.list(&user.id, paging.after(), paging.fetch()).await?.into_iter().map(|agent| view(&machines, agent));
+    Ok(paging.page(futures_util::future::try_join_all(views).await?))
+}
+
+/// Create an agent.
+#[utoipa::path(post, path = "/agents", request_body = AgentChanges, responses((status = 201, body = AgentView)))]
+async fn create_agent(
+    State(agents): State<Agents>,
+    State(machines): State<Machines>,
+    user: User,
+    Json(mut new): Json<AgentChanges>,
+) -> Result<(StatusCode, Json<AgentView>)> {
+    let name = new.name.take().ok_or_else(|| Problem::invalid("an agent needs a name"))?;
+    Ok((StatusCode::CREATED, Json(view(&machines, agents.create(&user.id, name, new.into()).await?).await?)))
+}
+
+/// Get an agent.
+#[utoipa::path(get, path = "/agents/{agent}", params(("agent" = String, Path)), responses((status = 200, body = AgentView)))]
+async fn get_agent(State(machines): State<Machines>, agent: Agent) -> Result<Json<AgentView>> {
+    view(&machines, agent).await.map(Json)
+}
+
+/// Change an agent. Giving it a model starts the messages that waited for one.
+#[utoipa::path(patch, path = "/agents/{agent}", params(("agent" = String, Path)), request_body = AgentChanges, responses((status = 200, body = AgentView)))]
+async fn update_agent(
+    State(agents): State<Agents>,
+    State(machines): State<Machines>,
+    agent: Agent,
+    Json(changes): Json<AgentChanges>,
+) -> Result<Json<AgentView>> {
+    view(&machines, agents.update(agent, changes.into()).await?).await.map(Json)
+}
+
+/// Delete an agent, with its conversations and its disks.
+#[utoipa::path(delete, path = "/agents/{agent}", params(("agent" = String, Path)), responses((status = 204)))]
+async fn delete_agent(State(agents): State<Agents>, agent: Agent) -> Result<StatusCode> {
+    agents.delete(agent).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The model calls and tokens that an agent has used.
+#[utoipa::path(get, path = "/agents/{agent}/usage", params(("agent" = String, Path)), responses((status = 200, body = UsageTotals)))]
+async fn get_usage(State(models): State<Models>, agent: Agent) -> Result<Json<UsageTotals>> {
+    Ok(Json(models.usage(&agent.account()).await?))
+}

@@ -1,0 +1,94 @@
+//! Events as the API shows them: without providers' own blocks, and free to outlive the stored format.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::agent::event::{Asker, Body, Event, Outcome};
+use crate::ids::Digest;
+use crate::model::{Stop, Usage};
+use crate::store::Time;
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Event)]
+pub struct EventView {
+    pub seq: u32,
+    pub at: Time,
+    #[serde(flatten)]
+    pub body: EventBody,
+}
+
+/// Later versions will add kinds. Pass over any that you don't know.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum EventBody {
+    /// From the user.
+    Message {
+        text: String,
+    },
+    Reply {
+        text: String,
+        thinking: String,
+        model: String,
+        stop: Stop,
+        usage: Usage,
+    },
+    /// `arguments` is as the model wrote it, which may not be JSON. `by_user` is for a `!` command.
+    ToolCall {
+        name: String,
+        arguments: String,
+        by_user: bool,
+    },
+    /// `call` is the `seq` of its call.
+    ToolResult {
+        call: u32,
+        text: String,
+        is_error: bool,
+        image: Option<Digest>,
+    },
+    /// The agent's instructions changed.
+    Instructions {
+        text: String,
+    },
+    /// The model's window was full, and it is now shown less.
+    Trim,
+    Notice {
+        text: String,
+    },
+    /// `settles` has the `seq` of each message that the turn dealt with.
+    TurnEnd {
+        outcome: Outcome,
+        settles: Vec<u32>,
+        error: Option<String>,
+    },
+}
+
+impl From<Event> for EventView {
+    fn from(Event { seq, at, body }: Event) -> Self {
+        let body = match body {
+            Body::Message { text } => EventBody::Message { text },
+            Body::Reply { reply, .. } => EventBody::Reply {
+                text: reply.text(),
+                thinking: reply.thinking(),
+                model: reply.model().to_owned(),
+                stop: reply.stop,
+                usage: reply.usage,
+            },
+            Body::ToolCall(call) => EventBody::ToolCall {
+                name: call.name,
+                arguments: call.arguments,
+                by_user: matches!(call.asked_by, Asker::User(_)),
+            },
+            Body::ToolResult(result) => EventBody::ToolResult {
+                call: result.call,
+                text: result.text,
+                is_error: result.is_error,
+                image: result.image,
+            },
+            Body::Instructions { text } => EventBody::Instructions { text },
+            Body::Trim(_) => EventBody::Trim,
+            Body::Notice { text } => EventBody::Notice { text },
+            Body::TurnEnd { outcome, settles, error } => EventBody::TurnEnd { outcome, settles, error },
+        };
+        Self { seq, at, body }
+    }
+}

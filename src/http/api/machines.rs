@@ -1,0 +1,113 @@
+//! An agent's machine and its files, and the image that machines boot.
+
+use async_stream::try_stream;
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::agent::Agent;
+use crate::http::Services;
+use crate::http::guard::Admin;
+use crate::http::problem::Result;
+use crate::ids::{Digest, MachineId};
+use crate::machine::image::ImageState;
+use crate::machine::{self, GuestError, Isolation, Machines};
+
+pub fn routes() -> OpenApiRouter<Services> {
+    OpenApiRouter::new()
+        .routes(routes!(get_machine))
+        .routes(routes!(start_machine))
+        .routes(routes!(stop_machine))
+        .routes(routes!(read_file, write_file))
+        .routes(routes!(get_image))
+        .routes(routes!(build_image))
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Machine)]
+pub struct MachineView {
+    pub id: MachineId,
+    pub state: machine::State,
+    pub driver: Isolation,
+    /// Why, if its state is `failed`.
+    pub failure: Option<String>,
+    /// Null until it has first started.
+    pub image: Option<Digest>,
+}
+
+/// The state of an agent's machine. Asking does not wake it.
+#[utoipa::path(get, path = "/agents/{agent}/machine", params(("agent" = String, Path)), responses((status = 200, body = MachineView)))]
+async fn get_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
+    let machine::Status { state, failure, image, .. } = machines.status(&agent.machine).await?;
+    Ok(Json(MachineView { id: agent.machine, state, driver: machines.isolation(), failure, image }))
+}
+
+/// Start a machine, and wait until it runs. Whatever needs a machine also starts it.
+#[utoipa::path(post, path = "/agents/{agent}/machine/start", params(("agent" = String, Path)), responses((status = 200, body = MachineView)))]
+async fn start_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
+    let _guest = machines.wake(&agent.machine).await?;
+    get_machine(State(machines), agent).await
+}
+
+/// Stop a machine. Its processes end, and its disks are kept.
+#[utoipa::path(post, path = "/agents/{agent}/machine/stop", params(("agent" = String, Path)), responses((status = 200, body = MachineView)))]
+async fn stop_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
+    machines.stop(&agent.machine).await;
+    get_machine(State(machines), agent).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct FilePath {
+    /// Absolute, or relative to `/workspace`.
+    path: String,
+}
+
+/// Read a file in a machine, as a stream.
+#[utoipa::path(get, path = "/agents/{agent}/file", params(("agent" = String, Path), FilePath), responses((status = 200, content_type = "application/octet-stream")))]
+async fn read_file(State(machines): State<Machines>, agent: Agent, Query(file): Query<FilePath>) -> Result<Response> {
+    let mut download = machines.wake(&agent.machine).await?.read_file(&file.path).await?;
+    let content = try_stream! {
+        while let Some(bytes) = download.next().await? {
+            yield bytes;
+        }
+    };
+    let content = content.map(|piece: Result<_, GuestError>| piece);
+    Ok((
+        [("content-type", "application/octet-stream"), ("content-disposition", "attachment")],
+        Body::from_stream(content),
+    )
+        .into_response())
+}
+
+/// Create or replace a file in a machine. An upload that is cut off changes nothing.
+#[utoipa::path(put, path = "/agents/{agent}/file", params(("agent" = String, Path), FilePath), request_body(content_type = "application/octet-stream"), responses((status = 204)))]
+async fn write_file(
+    State(machines): State<Machines>,
+    agent: Agent,
+    Query(file): Query<FilePath>,
+    content: Body,
+) -> Result<StatusCode> {
+    machines.wake(&agent.machine).await?.write_file(&file.path, content.into_data_stream()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The base image, or how far its build has got. For admins.
+#[utoipa::path(get, path = "/image", responses((status = 200, body = ImageState)))]
+async fn get_image(State(machines): State<Machines>, _: Admin) -> Json<ImageState> {
+    Json(machines.images().state())
+}
+
+/// Start to build the base image, if it is not there. For admins.
+#[utoipa::path(post, path = "/image/build", responses((status = 202, body = ImageState)))]
+async fn build_image(State(machines): State<Machines>, _: Admin) -> (StatusCode, Json<ImageState>) {
+    machines.images().start_build(false);
+    (StatusCode::ACCEPTED, Json(machines.images().state()))
+}

@@ -1,0 +1,114 @@
+//! `/api/v1`: the JSON API. Its description is made from the same declarations as its routes.
+//!
+//! The types here are a promise to scripts: fields may be added, and nothing may be renamed or removed.
+
+pub mod agents;
+pub mod conversations;
+pub mod events;
+pub mod jobs;
+pub mod machines;
+pub mod providers;
+pub mod users;
+
+use std::convert::Infallible;
+
+use axum::Router;
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt};
+use serde::{Deserialize, Serialize};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::{IntoParams, OpenApi, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+
+use super::Services;
+pub use super::problem::ProblemBody;
+use super::problem::Result;
+
+#[derive(OpenApi)]
+#[openapi(info(title = "Ingle"), servers((url = "/api/v1")), security(("token" = [])), components(schemas(ProblemBody)))]
+struct Description;
+
+/// The routes, and their OpenAPI description.
+pub fn router() -> (Router<Services>, String) {
+    let parts = [
+        users::routes(),
+        providers::routes(),
+        agents::routes(),
+        machines::routes(),
+        jobs::routes(),
+        conversations::routes(),
+    ];
+    let (router, mut description) = parts
+        .into_iter()
+        .fold(OpenApiRouter::with_openapi(Description::openapi()), OpenApiRouter::merge)
+        .split_for_parts();
+
+    description
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+    let problem =
+        ResponseBuilder::new().description("What went wrong").content("application/problem+json", problem).build();
+    for path in description.paths.paths.values_mut() {
+        for operation in
+            [&mut path.get, &mut path.put, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten()
+        {
+            operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+        }
+    }
+    (router, description.to_json().unwrap_or_default())
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// The `after` that gets the next page, if there is one.
+    pub next: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// The `next` of the page before.
+    after: Option<u32>,
+    /// From 1 to 500. The default is 100.
+    limit: Option<u32>,
+}
+
+impl Paging {
+    fn after(self) -> u32 {
+        self.after.unwrap_or(0)
+    }
+
+    /// One more than a page holds, which shows whether there is another.
+    fn fetch(self) -> u32 {
+        self.limit.unwrap_or(100).clamp(1, 500) + 1
+    }
+
+    fn page<T>(self, fetched: impl IntoIterator<Item = T>) -> axum::Json<Page<T>> {
+        let mut items: Vec<_> = fetched.into_iter().take(self.fetch() as usize).collect();
+        let has_more = items.len() == self.fetch() as usize;
+        items.truncate(self.fetch() as usize - 1);
+        axum::Json(Page { next: has_more.then(|| self.after() + items.len() as u32), items })
+    }
+
+    /// Pages a list that is already whole.
+    fn slice<T>(self, all: Vec<T>) -> axum::Json<Page<T>> {
+        self.page(all.into_iter().skip(self.after() as usize))
+    }
+}
+
+/// One JSON value on each line. An error is the last, as `{"kind": "error", "detail": ...}`.
+fn json_lines<T: Serialize>(items: impl Stream<Item = Result<T>> + Send + 'static) -> Response {
+    let lines = items.map(|item| {
+        let line = match item {
+            Ok(item) => serde_json::to_string(&item).unwrap_or_default(),
+            Err(problem) => serde_json::json!({"kind": "error", "detail": problem.detail}).to_string(),
+        };
+        Ok::<_, Infallible>(line + "\n")
+    });
+    ([("content-type", "application/x-ndjson")], Body::from_stream(lines)).into_response()
+}

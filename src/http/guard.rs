@@ -1,0 +1,148 @@
+//! Who is asking, and what every response carries.
+
+use std::collections::HashMap;
+
+use axum::extract::{FromRequestParts, Path, Request, State};
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::problem::{Problem, Result};
+use super::{PublicUrl, Services};
+use crate::agent::{Agent, Conversation};
+use crate::auth::{Auth, User};
+
+/// Names the user that a request on the local socket is made as.
+pub const ACT_AS: &str = "ingle-act-as";
+
+/// Marks a request as having come through the local socket.
+#[derive(Clone)]
+pub struct Local;
+
+pub async fn require_token(State(auth): State<Auth>, mut request: Request, next: Next) -> Result<Response> {
+    let act_as = header(request.headers(), ACT_AS).map(str::to_owned);
+    let user = match (request.extensions().get::<Local>(), act_as) {
+        (Some(Local), None) => auth.first_admin().await?,
+        (Some(Local), Some(name)) => {
+            let doing = format!("{} {}", request.method(), request.uri().path());
+            auth.impersonate(&auth.first_admin().await?, &name, &doing).await?
+        }
+        (None, act_as) => {
+            let credentials = header(request.headers(), AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+            let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).unwrap_or_default().1;
+            let Some(user) = auth.token_user(token.trim()).await? else {
+                let detail =
+                    "this needs a valid token, as `Authorization: Bearer TOKEN`. `ingle token create` makes one";
+                return Ok(
+                    ([(WWW_AUTHENTICATE, "Bearer")], Problem::new(StatusCode::UNAUTHORIZED, detail)).into_response()
+                );
+            };
+            if act_as.is_some_and(|name| !name.eq_ignore_ascii_case(user.name.as_str())) {
+                return Err(Problem::new(
+                    StatusCode::FORBIDDEN,
+                    "acting as another user works only on the server itself",
+                ));
+            }
+            user
+        }
+    };
+    request.extensions_mut().insert(user);
+    Ok(next.run(request).await)
+}
+
+/// Another site may link to Ingle, and do nothing else.
+pub async fn refuse_cross_site(State(public_url): State<PublicUrl>, request: Request, next: Next) -> Result<Response> {
+    if is_cross_site(&request, &public_url) {
+        return Err(Problem::new(StatusCode::FORBIDDEN, "this request came from another site, and was refused"));
+    }
+    Ok(next.run(request).await)
+}
+
+fn is_cross_site(request: &Request, public_url: &PublicUrl) -> bool {
+    let header = |name| header(request.headers(), name);
+    match (header("sec-fetch-site"), header("origin")) {
+        (Some("same-origin" | "none"), _) | (None, None) => false,
+        (Some(_), _) => !(request.method().is_safe() && header("sec-fetch-dest") == Some("document")),
+        // Browsers send no fetch metadata over plain HTTP, but they do name the origin of anything that could change things.
+        (None, Some(origin)) => {
+            origin != public_url.to_string()
+                && origin.split_once("://").is_none_or(|(_, host)| Some(host) != header("host"))
+        }
+    }
+}
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+pub async fn harden(request: Request, next: Next) -> Response {
+    let mut response = next.run(request).await;
+    for (name, value) in [
+        ("content-security-policy", POLICY),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "same-origin"),
+        ("cross-origin-resource-policy", "same-origin"),
+        // A link in a reply could otherwise leak words through its host name, with no tap.
+        ("x-dns-prefetch-control", "off"),
+        ("cache-control", "no-store"),
+        // Asks a proxy to pass streams on as they come.
+        ("x-accel-buffering", "no"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    str::from_utf8(headers.get(name)?.as_bytes()).ok()
+}
+
+impl<S: Sync> FromRequestParts<S> for User {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(|| Problem::internal("a route that needs a user has no guard"))
+    }
+}
+
+pub struct Admin(pub User);
+
+impl<S: Sync> FromRequestParts<S> for Admin {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let user = User::from_request_parts(parts, state).await?;
+        if user.is_admin() {
+            Ok(Self(user))
+        } else {
+            Err(Problem::new(StatusCode::FORBIDDEN, "only an admin can do this"))
+        }
+    }
+}
+
+/// The asker's own agent, named by `{agent}` in the path.
+impl FromRequestParts<Services> for Agent {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self> {
+        let (user, name) = owner_and_segment(parts, "agent").await?;
+        Ok(services.agents.find(&user.id, &name).await?)
+    }
+}
+
+/// The asker's own conversation, named by `{conversation}` in the path.
+impl FromRequestParts<Services> for Conversation {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self> {
+        let (user, id) = owner_and_segment(parts, "conversation").await?;
+        Ok(services.agents.conversation(&user.id, &id).await?)
+    }
+}
+
+async fn owner_and_segment(parts: &mut Parts, name: &str) -> Result<(User, String)> {
+    let Path(mut segments) =
+        Path::<HashMap<String, String>>::from_request_parts(parts, &()).await.map_err(Problem::invalid)?;
+    Ok((User::from_request_parts(parts, &()).await?, segments.remove(name).unwrap_or_default()))
+}

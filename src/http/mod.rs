@@ -1,0 +1,70 @@
+//! Routers, guards, pages and the API's types. It has no rules of its own: it asks the modules below.
+//!
+//! Guards sit on routers, so a new route is private unless it is put on a public one.
+
+pub mod api;
+mod guard;
+mod openai;
+mod pages;
+mod problem;
+mod public_url;
+
+use axum::extract::{DefaultBodyLimit, FromRef};
+use axum::middleware::{from_fn, from_fn_with_state, map_response};
+use axum::routing::get;
+use axum::{Extension, Router};
+use tokio_util::sync::CancellationToken;
+
+pub use self::guard::ACT_AS;
+pub use self::public_url::PublicUrl;
+use crate::agent::Agents;
+use crate::auth::Auth;
+use crate::machine::Machines;
+use crate::model::Models;
+
+/// Room for the longest message, when it is escaped.
+const BODY_LIMIT: usize = 4 << 20;
+
+/// Each handler takes only the parts that it needs.
+#[derive(Clone, FromRef)]
+pub struct Services {
+    pub auth: Auth,
+    pub agents: Agents,
+    pub machines: Machines,
+    pub models: Models,
+    pub public_url: PublicUrl,
+    /// Cancelled when the server begins to stop.
+    pub closing: CancellationToken,
+}
+
+/// Everything, for the network.
+pub fn public_router(services: Services) -> Router {
+    let refuse_cross_site = from_fn_with_state(services.public_url.clone(), guard::refuse_cross_site);
+    let pages = pages::router(&services).layer(refuse_cross_site.clone()).layer(map_response(pages::dress_error));
+    for_programs(&services, |router| router.layer(refuse_cross_site.clone()))
+        .merge(pages)
+        .layer(from_fn(guard::harden))
+        .layer(DefaultBodyLimit::max(BODY_LIMIT))
+        .with_state(services)
+}
+
+/// The API, for the socket in the data folder. Whoever can reach that is the first admin.
+pub fn local_router(services: Services) -> Router {
+    for_programs(&services, |router| router)
+        .layer(Extension(guard::Local))
+        .layer(DefaultBodyLimit::max(BODY_LIMIT))
+        .with_state(services)
+}
+
+fn for_programs(services: &Services, guarded: impl Fn(Router<Services>) -> Router<Services>) -> Router<Services> {
+    let private = |router: Router<Services>| {
+        let router = router.fallback(problem::no_such_route);
+        guarded(router.layer(from_fn_with_state(services.auth.clone(), guard::require_token)))
+    };
+    let (api, description) = api::router();
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/api/v1/openapi.json", get(([("content-type", "application/json")], description)))
+        .nest("/api/v1", private(api).layer(map_response(problem::dress_for_api)))
+        .nest("/v1", private(openai::router()).layer(map_response(openai::dress_error)))
+}

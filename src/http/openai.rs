@@ -1,0 +1,191 @@
+//! `/v1`: enough of OpenAI's API for a chat client to talk to an agent, with the agent's name as the model.
+//!
+//! Such a client keeps no id, and sends the whole history each time. A digest of that history finds the conversation
+//! that it came from. A history that Ingle has not seen, or has seen edited, begins a new conversation that quotes it.
+
+use std::convert::Infallible;
+
+use async_stream::{stream, try_stream};
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures_util::{Stream, StreamExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Services;
+use super::problem::{Problem, Result, dress};
+use crate::agent::event::{Outcome, command};
+use crate::agent::{Agent, Agents, AnswerPiece, Conversation};
+use crate::auth::User;
+use crate::ids::Digest;
+
+pub fn router() -> Router<Services> {
+    Router::new().route("/models", get(models)).route("/chat/completions", post(complete))
+}
+
+pub async fn dress_error(response: Response) -> Response {
+    // The message is stored by the time that most things can fail, and a client's retry would send it a second time.
+    dress(response, |problem| ([("x-should-retry", "false")], Json(error_body(&problem))).into_response()).await
+}
+
+fn error_body(problem: &Problem) -> Value {
+    let kind = if problem.status.is_client_error() { "invalid_request_error" } else { "server_error" };
+    json!({"error": {"message": problem.detail, "type": kind, "param": null, "code": null}})
+}
+
+async fn models(State(agents): State<Agents>, user: User) -> Result<Json<Value>> {
+    let model = |agent: Agent| json!({"id": agent.name, "object": "model", "created": agent.created_at.0.as_second(), "owned_by": user.name});
+    Ok(Json(
+        json!({"object": "list", "data": agents.list(&user.id, 0, u32::MAX).await?.into_iter().map(model).collect::<Value>()}),
+    ))
+}
+
+/// Sampling options and tools are ignored: the agent has its own.
+#[derive(Deserialize)]
+struct Request {
+    model: String,
+    messages: Vec<Message>,
+    stream: Option<bool>,
+    #[serde(default)]
+    stream_options: Value,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    role: String,
+    #[serde(default)]
+    content: Value,
+}
+
+/// Who said what.
+type History = Vec<(String, String)>;
+
+enum Piece {
+    Text(String),
+    Usage(Value),
+}
+
+async fn complete(State(agents): State<Agents>, user: User, Json(request): Json<Request>) -> Result<Response> {
+    let agent = agents.find(&user.id, &request.model).await?;
+    let history = request
+        .messages
+        .into_iter()
+        .map(|message| Ok((message.role, text(&message.content)?)))
+        .collect::<Result<History>>()?;
+    let conversation = deliver(&agents, &agent, &history).await?;
+
+    let id = format!("chatcmpl-{}-{}", conversation.id, conversation.last_seq);
+    let (created, model) = (conversation.updated_at.0.as_second(), agent.name.clone());
+    let envelope = move |object: &str, choices: Value| json!({"id": id, "object": object, "created": created, "model": model, "choices": choices});
+    let mut pieces = Box::pin(reply(agents, agent, conversation, history));
+
+    if request.stream != Some(true) {
+        let (mut content, mut usage) = (String::new(), Value::Null);
+        while let Some(piece) = pieces.next().await {
+            match piece? {
+                Piece::Text(text) => content.push_str(&text),
+                Piece::Usage(total) => usage = total,
+            }
+        }
+        let message = json!({"role": "assistant", "content": content, "refusal": null});
+        let mut body = envelope(
+            "chat.completion",
+            json!([{"index": 0, "message": message, "logprobs": null, "finish_reason": "stop"}]),
+        );
+        body["usage"] = usage;
+        return Ok(Json(body).into_response());
+    }
+
+    let chunks = stream! {
+        let chunk = |delta, finish: Option<&str>| envelope("chat.completion.chunk", json!([{"index": 0, "delta": delta, "finish_reason": finish}]));
+        yield chunk(json!({"role": "assistant", "content": ""}), None);
+        while let Some(piece) = pieces.next().await {
+            match piece {
+                Ok(Piece::Text(text)) => yield chunk(json!({"content": text}), None),
+                Ok(Piece::Usage(usage)) => {
+                    yield chunk(json!({}), Some("stop"));
+                    if request.stream_options["include_usage"] == true {
+                        let mut last = envelope("chat.completion.chunk", json!([]));
+                        last["usage"] = usage;
+                        yield last;
+                    }
+                }
+                Err(problem) => yield error_body(&problem),
+            }
+        }
+    };
+    let data = chunks.map(|chunk| chunk.to_string()).chain(futures_util::stream::iter(["[DONE]".to_owned()]));
+    Ok(Sse::new(data.map(|data| Ok::<_, Infallible>(Event::default().data(data))))
+        .keep_alive(KeepAlive::default())
+        .into_response())
+}
+
+fn text(content: &Value) -> Result<String> {
+    let Value::Array(parts) = content else { return Ok(content.as_str().unwrap_or_default().trim().to_owned()) };
+    let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
+    Ok(texts.ok_or_else(|| Problem::invalid("only text can be sent here"))?.join("\n").trim().to_owned())
+}
+
+/// System messages are left out, because clients put the time in them.
+fn thread(history: &[(String, String)]) -> Digest {
+    Digest::of(
+        json!(history.iter().filter(|(role, _)| role == "user" || role == "assistant").collect::<Vec<_>>()).to_string(),
+    )
+}
+
+async fn deliver(agents: &Agents, agent: &Agent, history: &History) -> Result<Conversation> {
+    let Some(((_, text), earlier)) = history.split_last().filter(|((role, _), _)| role == "user") else {
+        return Err(Problem::invalid("the last message must be the user's"));
+    };
+    if earlier.iter().any(|(role, _)| role == "assistant")
+        && let Some(conversation) = agents.take_thread(agent, thread(earlier)).await?
+    {
+        return Ok(agents.send(&agent.owner, &conversation, text).await?);
+    }
+    if earlier.is_empty() || command(text).is_some() {
+        return Ok(agents.begin(agent, text).await?);
+    }
+    let quoted: String = earlier.iter().map(|(role, text)| format!("{role}: {text}\n\n")).collect();
+    Ok(agents
+        .begin_titled(
+            agent,
+            &format!("[Earlier, in the user's chat client:]\n{quoted}[Their new message:]\n{text}"),
+            text,
+        )
+        .await?)
+}
+
+/// Ends with the usage, or with an error.
+fn reply(
+    agents: Agents,
+    agent: Agent,
+    conversation: Conversation,
+    mut history: History,
+) -> impl Stream<Item = Result<Piece>> {
+    try_stream! {
+        let mut whole = String::new();
+        for await piece in agents.answer(&conversation, conversation.last_seq) {
+            match piece? {
+                AnswerPiece::Text { text } => {
+                    whole.push_str(&text);
+                    yield Piece::Text(text);
+                }
+                AnswerPiece::Progress { .. } => {}
+                AnswerPiece::End { outcome: None, .. } => {
+                    Err(Problem::new(StatusCode::CONFLICT, format!("{} has no model yet. The message waits for one", agent.name)))?;
+                }
+                AnswerPiece::End { outcome: Some(Outcome::Failed), error, .. } => Err(Problem::new(StatusCode::BAD_GATEWAY, error.unwrap_or_default()))?,
+                AnswerPiece::End { prompt_tokens, completion_tokens, .. } => {
+                    history.push(("assistant".to_owned(), whole.trim().to_owned()));
+                    agents.set_thread(&agent, &conversation, thread(&history)).await?;
+                    let total = prompt_tokens + completion_tokens;
+                    yield Piece::Usage(json!({"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total}));
+                }
+            }
+        }
+    }
+}

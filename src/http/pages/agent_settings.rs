@@ -1,0 +1,193 @@
+//! Creating an agent, and its settings and machine afterwards.
+
+use std::time::Duration;
+
+use askama::Template;
+use axum::extract::{Query, State};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use serde::Deserialize;
+
+use super::{page, rejected, words};
+use crate::agent::{Agent, Agents, Changes};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::problem::{Problem, Result};
+use crate::ids::Name;
+use crate::machine::{self, Isolation, Machines};
+use crate::model::{Models, UsageTotals};
+
+/// A provider that is down must not hold the page up.
+const LISTING_PATIENCE: Duration = Duration::from_secs(3);
+
+pub fn routes() -> Router<Services> {
+    Router::new()
+        .route("/new-agent", get(new_form).post(create))
+        .route("/agents/{agent}/settings", get(settings).post(update))
+        .route("/agents/{agent}/machine/stop", post(stop_machine))
+        .route("/agents/{agent}/delete", post(delete))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    name: String,
+    model: String,
+    /// Typed in, for a model that its provider does not list. It wins over `model`.
+    other_model: String,
+    instructions: String,
+    idle_after_seconds: Option<u64>,
+}
+
+impl Fields {
+    fn changes(&self) -> Result<Changes> {
+        let model = [&self.other_model, &self.model].into_iter().find(|model| !model.trim().is_empty());
+        Ok(Changes {
+            name: Some(self.name.parse()?),
+            model: Some(model.map(|model| model.parse()).transpose()?),
+            instructions: Some(self.instructions.clone()),
+            idle_after: self.idle_after_seconds.map(Duration::from_secs),
+        })
+    }
+}
+
+/// The form that both screens share.
+struct AgentForm {
+    fields: Fields,
+    /// Each provider, with its models as `PROVIDER/MODEL`.
+    choices: Vec<(Name, Vec<String>)>,
+    can_add_provider: bool,
+    error: Option<String>,
+}
+
+impl AgentForm {
+    async fn new(models: &Models, user: &User, fields: Fields, error: Option<String>) -> Result<Self> {
+        let listings = models.providers(&user.id).await?.into_iter().map(|provider| async move {
+            let listed = tokio::time::timeout(LISTING_PATIENCE, models.list(&user.id, provider.name.as_str())).await;
+            let refs =
+                listed.into_iter().flatten().flatten().map(|model| format!("{}/{model}", provider.name)).collect();
+            (provider.name, refs)
+        });
+        Ok(Self {
+            fields,
+            choices: futures_util::future::join_all(listings).await,
+            can_add_provider: user.is_admin(),
+            error,
+        })
+    }
+
+    fn is_unlisted(&self) -> bool {
+        !self.fields.model.is_empty() && !self.choices.iter().any(|(_, models)| models.contains(&self.fields.model))
+    }
+}
+
+#[derive(Template)]
+#[template(path = "new_agent.html")]
+struct New {
+    form: AgentForm,
+}
+
+async fn new_form(
+    State(agents): State<Agents>,
+    State(models): State<Models>,
+    user: User,
+    Query(fields): Query<Fields>,
+) -> Result<Response> {
+    // Only the model can be suggested by a link: instructions from one would be somebody else's.
+    let mut form = AgentForm::new(&models, &user, Fields { model: fields.model, ..Fields::default() }, None).await?;
+    if form.fields.model.is_empty() {
+        let newest = agents
+            .list(&user.id, 0, u32::MAX)
+            .await?
+            .into_iter()
+            .filter(|agent| agent.model.is_some())
+            .max_by_key(|agent| agent.created_at);
+        let first_listed = || form.choices.iter().find_map(|(_, models)| models.first().cloned());
+        form.fields.model = newest
+            .and_then(|agent| agent.model)
+            .map(|model| model.to_string())
+            .or_else(first_listed)
+            .unwrap_or_default();
+    }
+    page(&New { form })
+}
+
+async fn create(
+    State(agents): State<Agents>,
+    State(models): State<Models>,
+    user: User,
+    Form(fields): Form<Fields>,
+) -> Result<Response> {
+    let create = async { Ok::<_, Problem>(agents.create(&user.id, fields.name.parse()?, fields.changes()?).await?) };
+    match create.await {
+        Ok(agent) => Ok(Redirect::to(&words::agent_url(&agent.name)).into_response()),
+        Err(problem) => {
+            rejected(problem.status, &New { form: AgentForm::new(&models, &user, fields, Some(problem.detail)).await? })
+        }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "agent_settings.html")]
+struct Settings {
+    agent: Agent,
+    form: AgentForm,
+    machine: machine::Status,
+    isolation: Isolation,
+    usage: UsageTotals,
+}
+
+impl Settings {
+    async fn new(machines: &Machines, models: &Models, agent: Agent, form: AgentForm) -> Result<Self> {
+        let (machine, usage) = (machines.status(&agent.machine).await?, models.usage(&agent.account()).await?);
+        Ok(Self { agent, form, machine, isolation: machines.isolation(), usage })
+    }
+
+    /// Each in seconds and in words, and whether it is the present one.
+    fn idle_choices(&self) -> Vec<(u64, String, bool)> {
+        let present = self.form.fields.idle_after_seconds.unwrap_or(self.machine.settings.idle_after().as_secs());
+        let all = std::collections::BTreeSet::from([60, 300, 1800, 7200, 86_400, present]);
+        all.into_iter().map(|seconds| (seconds, words::span(seconds), seconds == present)).collect()
+    }
+}
+
+async fn settings(
+    State(machines): State<Machines>,
+    State(models): State<Models>,
+    user: User,
+    agent: Agent,
+) -> Result<Response> {
+    let model = agent.model.as_ref().map(ToString::to_string).unwrap_or_default();
+    let fields =
+        Fields { name: agent.name.to_string(), model, instructions: agent.instructions.clone(), ..Fields::default() };
+    page(&Settings::new(&machines, &models, agent, AgentForm::new(&models, &user, fields, None).await?).await?)
+}
+
+async fn update(
+    State(agents): State<Agents>,
+    State(machines): State<Machines>,
+    State(models): State<Models>,
+    user: User,
+    agent: Agent,
+    Form(fields): Form<Fields>,
+) -> Result<Response> {
+    let update = async { Ok::<_, Problem>(agents.update(agent.clone(), fields.changes()?).await?) };
+    match update.await {
+        Ok(agent) => Ok(Redirect::to(&words::agent_url(&agent.name)).into_response()),
+        Err(problem) => {
+            let form = AgentForm::new(&models, &user, fields, Some(problem.detail)).await?;
+            rejected(problem.status, &Settings::new(&machines, &models, agent, form).await?)
+        }
+    }
+}
+
+async fn stop_machine(State(machines): State<Machines>, agent: Agent) -> Redirect {
+    machines.stop(&agent.machine).await;
+    Redirect::to(&format!("{}/settings#machine", words::agent_url(&agent.name)))
+}
+
+async fn delete(State(agents): State<Agents>, agent: Agent) -> Result<Redirect> {
+    agents.delete(agent).await?;
+    Ok(Redirect::to("/"))
+}

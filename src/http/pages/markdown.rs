@@ -1,0 +1,105 @@
+//! Markdown from a model, as HTML that can do nothing.
+//!
+//! HTML in the source becomes text, an image becomes a link to it, and a link must be to the web or to mail. Every tag
+//! in the result is then one that the renderer wrote itself, so there is nothing left to sanitise.
+
+use pulldown_cmark::{Alignment, Event, LinkType, Options, Parser, Tag, TagEnd, html};
+
+const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH).union(Options::ENABLE_TASKLISTS);
+
+pub fn render(source: &str) -> String {
+    // For each link or image that is open, whether it was given an `<a>`.
+    let mut links: Vec<bool> = Vec::new();
+    let events = Parser::new_ext(source, OPTIONS).flat_map(|event| match event {
+        Event::Html(text) | Event::InlineHtml(text) => vec![Event::Text(text)],
+        Event::Start(Tag::HtmlBlock) => vec![Event::Html("<p class=\"literal\">".into())],
+        Event::End(TagEnd::HtmlBlock) => vec![Event::End(TagEnd::Paragraph)],
+        Event::SoftBreak => vec![Event::HardBreak],
+        // Alignment would be an inline style, which the pages' policy forbids.
+        Event::Start(Tag::Table(columns)) => vec![Event::Start(Tag::Table(vec![Alignment::None; columns.len()]))],
+        Event::Start(Tag::Link { link_type, dest_url, .. }) => open_link(
+            &if link_type == LinkType::Email { format!("mailto:{dest_url}") } else { dest_url.to_string() },
+            &mut links,
+        ),
+        Event::Start(Tag::Image { dest_url, .. }) => {
+            [open_link(&dest_url, &mut links), vec![Event::Text("Image: ".into())]].concat()
+        }
+        Event::End(TagEnd::Link | TagEnd::Image) => {
+            links.pop().filter(|linked| *linked).map(|_| Event::End(TagEnd::Link)).into_iter().collect()
+        }
+        other => vec![other],
+    });
+    let mut output = String::with_capacity(source.len() * 3 / 2);
+    html::push_html(&mut output, events);
+    output
+}
+
+fn open_link(target: &str, links: &mut Vec<bool>) -> Vec<Event<'static>> {
+    let url = url::Url::parse(target)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https" | "mailto") && !links.contains(&true));
+    links.push(url.is_some());
+    let tag = |url: url::Url| {
+        let Ok(href) = askama::filters::escape(url, askama::filters::Html);
+        Event::InlineHtml(format!("<a href=\"{href}\" target=\"_blank\" rel=\"noopener noreferrer\">").into())
+    };
+    url.map(tag).into_iter().collect()
+}
+
+/// How much of a reply that is still being written will not change its look. The last two blocks can: a paragraph may
+/// yet become a heading or a table, and a lone `2` may become the next item of the list before it.
+pub fn settled_length(source: &str) -> usize {
+    let (mut depth, mut starts) = (0, [0, 0]);
+    for (event, range) in Parser::new_ext(source, OPTIONS).into_offset_iter() {
+        if depth == 0 {
+            starts = [starts[1], source[..range.start].rfind('\n').map_or(0, |end| end + 1)];
+        }
+        match event {
+            Event::Start(_) => depth += 1,
+            Event::End(_) => depth -= 1,
+            _ => {}
+        }
+    }
+    starts[0]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn an_image_is_a_link_and_html_is_text() {
+        let link = r#"<a href="https://example.org/x.png" target="_blank" rel="noopener noreferrer">Image: cat</a>"#;
+        assert_eq!(render("![cat](https://example.org/x.png)"), format!("<p>{link}</p>\n"));
+        assert_eq!(render("a <img src=x> b"), "<p>a &lt;img src=x&gt; b</p>\n");
+        assert_eq!(render("[a](javascript:alert(1)) [b](/sign-out) [c](data:text/html,x)"), "<p>a b c</p>\n");
+    }
+
+    #[test]
+    fn a_reply_streamed_in_pieces_looks_as_it_does_whole() {
+        let source =
+            "# Title\n\nOne\ntwo\n\n1. a\n\n2. b\n\n```sh\nls\n\ncd\n```\n\n| a |\n|---|\n| 1 |\n\n    code\n\nEnd\n";
+        let (mut settled, mut shown) = (0, String::new());
+        for end in 0..=source.len() {
+            let more = settled_length(&source[settled..end]);
+            shown += &render(&source[settled..settled + more]);
+            settled += more;
+        }
+        assert!(settled > source.len() / 2);
+        assert_eq!(shown + &render(&source[settled..]), render(source));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn nothing_makes_a_tag_that_loads_or_runs(pieces in prop::collection::vec(prop::sample::select(&[
+            "<", ">", "<img src=x>", "<script>", "![", "[", "](", ")", "https://a.example/\"><img", "javascript:", "`", "```", "\n", "\n\n", "|", "-", "<!--",
+        ][..]), 0..24)) {
+            let html = render(&pieces.concat());
+            prop_assert!(!["<img", "<script", "<!--", "href=\"j"].iter().any(|danger| html.contains(danger)), "{html}");
+        }
+    }
+}

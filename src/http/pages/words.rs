@@ -1,0 +1,87 @@
+//! Small ways of putting values into words, for templates.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::ids::Name;
+use crate::machine;
+use crate::store::Time;
+
+pub fn agent_url(name: &Name) -> String {
+    format!("/agents/{}", segment(name))
+}
+
+pub fn provider_url(name: &Name) -> String {
+    format!("/providers/{}", segment(name))
+}
+
+fn segment(name: &Name) -> impl std::fmt::Display + '_ {
+    utf8_percent_encode(name.as_str(), NON_ALPHANUMERIC)
+}
+
+/// Errors are worded to follow "error: ". On a page they stand alone.
+pub fn sentence(text: &str) -> String {
+    const OPENERS: [&str; 14] = [
+        "a",
+        "an",
+        "the",
+        "there",
+        "that",
+        "this",
+        "too",
+        "only",
+        "put",
+        "something",
+        "instructions",
+        "nothing",
+        "it",
+        "can't",
+    ];
+    // Any other first word may be a name, which keeps its case.
+    let opens_plainly = text.split(' ').next().is_some_and(|word| OPENERS.contains(&word));
+    let mut sentence = if opens_plainly { text[..1].to_uppercase() + &text[1..] } else { text.to_owned() };
+    if !sentence.contains('\n') && !sentence.ends_with(['.', '?', '!']) {
+        sentence.push('.');
+    }
+    sentence
+}
+
+pub fn initial(name: &Name) -> String {
+    name.as_str().chars().take(1).flat_map(char::to_uppercase).collect()
+}
+
+/// Which of six colours goes with a name.
+pub fn tint(name: &Name) -> u32 {
+    name.as_str().bytes().map(u32::from).sum::<u32>() % 6
+}
+
+pub fn ago(then: &Time) -> String {
+    match Time::now().0.duration_since(then.0).as_mins() {
+        ..1 => "now".to_owned(),
+        minutes @ ..60 => format!("{minutes} min"),
+        minutes @ ..1440 => format!("{} h", minutes / 60),
+        minutes @ ..10080 => format!("{} d", minutes / 1440),
+        _ => then.0.strftime("%-d %b %Y").to_string(),
+    }
+}
+
+pub fn machine_state(state: &machine::State) -> &'static str {
+    match state {
+        machine::State::Off => "Off",
+        machine::State::Starting => "Starting",
+        machine::State::Running => "Running",
+        machine::State::Failed => "Failed",
+    }
+}
+
+pub fn grouped(number: &i64) -> String {
+    let digits = number.to_string();
+    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    groups.join(",")
+}
+
+/// In the largest unit that divides it.
+pub fn span(seconds: u64) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds.is_multiple_of(*size)).unwrap_or((1, "second"));
+    format!("{} {unit}{}", seconds / size, if seconds == size { "" } else { "s" })
+}

@@ -1,0 +1,165 @@
+//! Errors, mapped to statuses in one place.
+//!
+//! A [`Problem`] leaves a handler as plain text, as axum's own refusals do. Each router then dresses every such
+//! response in its own style: `problem+json`, OpenAI's shape, or a page.
+
+use axum::Json;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use ingle_guest::protocol::Refusal;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{Invalid, random_text};
+use crate::machine::GuestError;
+use crate::{agent, auth, machine, model};
+
+#[derive(Debug)]
+pub struct Problem {
+    pub status: StatusCode,
+    pub detail: String,
+}
+
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
+impl Problem {
+    pub fn new(status: StatusCode, detail: impl ToString) -> Self {
+        Self { status, detail: detail.to_string() }
+    }
+
+    pub fn invalid(detail: impl ToString) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
+    }
+
+    /// The cause goes to the log, under an id that the user is given.
+    pub fn internal(error: impl std::fmt::Display) -> Self {
+        let request = random_text::<8>();
+        tracing::error!(request, "{error}");
+        Self::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            format!("something went wrong in the server. Its log says what, under {request}"),
+        )
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.status, self.detail).into_response()
+    }
+}
+
+impl From<Invalid> for Problem {
+    fn from(error: Invalid) -> Self {
+        Self::invalid(error)
+    }
+}
+
+impl From<auth::Error> for Problem {
+    fn from(error: auth::Error) -> Self {
+        use auth::Error::*;
+        match error {
+            NoSuchUser(_) | NoSuchToken => Self::new(StatusCode::NOT_FOUND, error),
+            UserExists(_) => Self::new(StatusCode::CONFLICT, error),
+            BadLink => Self::new(StatusCode::FORBIDDEN, error),
+            TooManyTries => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
+            Store(_) => Self::internal(error),
+        }
+    }
+}
+
+impl From<model::Error> for Problem {
+    fn from(error: model::Error) -> Self {
+        use model::Error::*;
+        match error {
+            NoSuchProvider(_) => Self::new(StatusCode::NOT_FOUND, error),
+            ProviderExists(_) | LostKey(..) => Self::new(StatusCode::CONFLICT, error),
+            MalformedKey => Self::invalid(error),
+            Overflow(_) | Provider(_) => Self::new(StatusCode::BAD_GATEWAY, error),
+            Store(_) => Self::internal(error),
+        }
+    }
+}
+
+impl From<GuestError> for Problem {
+    fn from(error: GuestError) -> Self {
+        use GuestError::*;
+        match error {
+            Refused { reason: Refusal::NoSuchFile | Refusal::NoSuchJob, .. } => Self::new(StatusCode::NOT_FOUND, error),
+            Refused { .. } | TooLong | UploadCutOff => Self::invalid(error),
+            Disconnected | Silent | Garbage(_) => Self::new(StatusCode::BAD_GATEWAY, error),
+        }
+    }
+}
+
+impl From<machine::Error> for Problem {
+    fn from(error: machine::Error) -> Self {
+        use machine::Error::*;
+        match error {
+            Guest(error) => error.into(),
+            Deleted | JobLost => Self::new(StatusCode::NOT_FOUND, error),
+            CannotStart(_) | Died(_) | Stopped | Image(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+            Store(_) => Self::internal(error),
+        }
+    }
+}
+
+impl From<agent::Error> for Problem {
+    fn from(error: agent::Error) -> Self {
+        use agent::Error::*;
+        match error {
+            Model(error) => error.into(),
+            Machine(error) => error.into(),
+            NoSuchAgent(_) | NoSuchConversation | NoSuchFile => Self::new(StatusCode::NOT_FOUND, error),
+            AgentExists(_) => Self::new(StatusCode::CONFLICT, error),
+            Invalid(_) => Self::invalid(error),
+            Interrupted => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+            Files(_) | Store(_) => Self::internal(error),
+        }
+    }
+}
+
+pub async fn no_such_route() -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, "there is nothing at this address")
+}
+
+/// Gives a plain-text error the body that `style` makes of it. Any other response is left alone.
+pub async fn dress(response: Response, style: impl FnOnce(Problem) -> Response) -> Response {
+    let is_plain = response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind.as_bytes().starts_with(b"text/plain"));
+    if response.status().as_u16() < 400 || !is_plain {
+        return response;
+    }
+    let (mut head, body) = response.into_parts();
+    let detail = match String::from_utf8_lossy(&axum::body::to_bytes(body, 64 << 10).await.unwrap_or_default()) {
+        _ if head.status == StatusCode::PAYLOAD_TOO_LARGE => {
+            format!("a request can be at most {} MiB", super::BODY_LIMIT >> 20)
+        }
+        text if text.is_empty() => head.status.canonical_reason().unwrap_or_default().to_owned(),
+        text => text.replace("Failed to deserialize the JSON body into the target type: ", ""),
+    };
+    let (dressed, body) = style(Problem { status: head.status, detail }).into_parts();
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.extend(dressed.headers);
+    Response::from_parts(head, body)
+}
+
+/// RFC 9457.
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = Problem)]
+pub struct ProblemBody {
+    pub title: String,
+    pub status: u16,
+    /// What happened, and what to do next.
+    pub detail: String,
+}
+
+pub async fn dress_for_api(response: Response) -> Response {
+    dress(response, |Problem { status, detail }| {
+        let body = ProblemBody {
+            title: status.canonical_reason().unwrap_or_default().to_owned(),
+            status: status.as_u16(),
+            detail,
+        };
+        ([(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"))], Json(body)).into_response()
+    })
+    .await
+}

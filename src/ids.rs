@@ -1,0 +1,177 @@
+//! The identifiers and names that modules hand to each other. Each is checked once, when it is parsed.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// Crockford's base 32: no letters that can be taken for digits.
+const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("Linux always has randomness to give");
+    bytes
+}
+
+/// `N` characters, with five random bits in each.
+pub fn random_text<const N: usize>() -> String {
+    random_bytes::<N>().iter().map(|byte| ALPHABET[usize::from(byte % 32)] as char).collect()
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+/// Gives a string newtype, which has a `FromStr`, its ways in and out of text, JSON and SQL.
+macro_rules! text_type {
+    ($name:ident) => {
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = $crate::ids::Invalid;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+
+        impl rusqlite::ToSql for $name {
+            fn to_sql(&self, column: rusqlite::types::Assign) -> rusqlite::Result<()> {
+                self.0.to_sql(column)
+            }
+        }
+
+        impl rusqlite::types::FromSql for $name {
+            fn column_result(value: rusqlite::types::ValueRef<'_>) -> rusqlite::types::FromSqlResult<Self> {
+                String::column_result(value).map(Self)
+            }
+        }
+    };
+}
+pub(crate) use text_type;
+
+macro_rules! id_type {
+    ($name:ident, $what:literal) => {
+        #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        text_type!($name);
+
+        impl $name {
+            pub fn random() -> Self {
+                Self(random_text::<16>())
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                if text.len() == 16 && text.bytes().all(|byte| ALPHABET.contains(&byte)) {
+                    return Ok(Self(text.to_owned()));
+                }
+                Err(Invalid(concat!("the id of ", $what, " is 16 lower-case letters and digits").to_owned()))
+            }
+        }
+    };
+}
+
+id_type!(UserId, "a user");
+id_type!(TokenId, "a token");
+id_type!(ProviderId, "a provider");
+id_type!(AgentId, "an agent");
+id_type!(MachineId, "a machine");
+id_type!(ConversationId, "a conversation");
+
+/// What a user, an agent or a provider is called. It fits in one segment of a URL, and is never taken for a flag.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+text_type!(Name);
+
+impl FromStr for Name {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let name = text.trim();
+        let fault = match name {
+            "" => "can't be empty",
+            _ if name.chars().count() > 64 => "can have at most 64 characters",
+            _ if name.starts_with(['-', '.']) => "can't start with a hyphen or a full stop",
+            _ if name.contains(['/', '\\']) => "can't contain a slash",
+            _ if name.contains(char::is_control) => "can't contain line breaks or control characters",
+            _ => return Ok(Self(name.to_owned())),
+        };
+        Err(Invalid(format!("a name {fault}")))
+    }
+}
+
+/// The SHA-256 of some content, in hexadecimal.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(try_from = "String")]
+pub struct Digest(String);
+
+text_type!(Digest);
+
+impl Digest {
+    pub fn of(content: impl AsRef<[u8]>) -> Self {
+        Self::from(<sha2::Sha256 as sha2::Digest>::new_with_prefix(content))
+    }
+
+    /// Enough of it to tell things apart by eye.
+    pub fn short(&self) -> impl fmt::Display + '_ {
+        &self.0[..12]
+    }
+}
+
+impl From<sha2::Sha256> for Digest {
+    fn from(hasher: sha2::Sha256) -> Self {
+        Self(hex::encode(sha2::Digest::finalize(hasher)))
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+            return Ok(Self(text.to_owned()));
+        }
+        Err(Invalid("a digest is 64 hexadecimal digits".to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_may_be_in_any_script_but_never_a_path_or_a_flag() {
+        for good in ["ada", "Research helper", "助手", "🔥", "a.b-c"] {
+            assert_eq!(format!(" {good}\n").parse::<Name>().unwrap().as_str(), good);
+        }
+        for bad in ["", "  ", "..", "a/b", "a\\b", "--help", "a\nb", "a\u{1b}[2J", &"x".repeat(65)] {
+            assert!(bad.parse::<Name>().is_err(), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn an_id_cannot_name_a_path() {
+        let id = MachineId::random();
+        assert_eq!(id.as_str().parse::<MachineId>().unwrap(), id);
+        assert!(serde_json::from_str::<MachineId>(r#""../../../../etc/""#).is_err());
+    }
+}

@@ -1,0 +1,23 @@
+//! Ingle: persistent AI agents on your own server. `docs/architecture.md` is the map.
+//!
+//! Each module may use those listed after it, and never those before.
+
+pub mod cli;
+
+pub mod http;
+
+pub mod auth;
+
+pub mod agent;
+
+pub mod machine;
+
+pub mod model;
+
+pub mod vault;
+
+pub mod store;
+
+pub mod sys;
+
+pub mod ids;

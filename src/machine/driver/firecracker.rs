@@ -1,0 +1,98 @@
+//! The `firecracker` driver: a microVM with three disks, a vsock, and no network device.
+
+use std::fs::File;
+use std::io;
+
+use async_trait::async_trait;
+use firecracker_rs_sdk::models::{ActionType, BootSource, InstanceActionInfo, MachineConfiguration, Vsock};
+use ingle_guest::protocol::READY_PORT;
+use serde_json::json;
+
+use super::vmm::Vmm;
+use super::{Driver, ended_early};
+use crate::machine::Settings;
+use crate::machine::channel::Channel;
+use crate::machine::folder::{API_SOCKET, Folder, GUEST_SOCKET};
+use crate::machine::launcher::{Launch, Process, Task, jail_paths};
+use crate::sys::socket;
+
+/// With `reboot=k panic=1`, a kernel panic ends the VMM. The rest skips probes of hardware that is not there.
+const BOOT_ARGUMENTS: &str = "console=ttyS0 quiet reboot=k panic=1 i8042.noaux i8042.nomux i8042.dumbkbd";
+
+/// Why this host can't run Firecracker with a stock kernel, if it can't.
+pub fn kvm_problem() -> Option<String> {
+    // Some clouds offer a /dev/kvm without the hardware for it (PVM). Only specially built guests boot there.
+    let cpu = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    if !cpu.split_whitespace().any(|flag| flag == "vmx" || flag == "svm") {
+        return Some(
+            "the CPU offers neither VT-x nor AMD-V. Turn virtualisation on in the firmware or hypervisor".to_owned(),
+        );
+    }
+    // It may be root's alone, and then it is enough that it is there: the jailer makes the VM a node of its own.
+    match File::open("/dev/kvm") {
+        Err(error) if error.kind() != io::ErrorKind::PermissionDenied => {
+            Some(format!("/dev/kvm can't be opened: {error}"))
+        }
+        _ => None,
+    }
+}
+
+pub struct Firecracker;
+
+#[async_trait]
+impl Driver for Firecracker {
+    fn task(&self, launch: Launch) -> Task {
+        Task::Firecracker(launch)
+    }
+
+    async fn boot(&self, process: &mut Process, folder: &Folder, settings: &Settings) -> io::Result<Channel> {
+        if let Some(problem) = kvm_problem() {
+            return Err(io::Error::other(format!("Firecracker needs KVM, but {problem}")));
+        }
+        let boot = async {
+            let ready = socket::bind(&folder.socket(&format!("{GUEST_SOCKET}_{READY_PORT}")))?;
+            let mut vmm = Vmm::connect(&folder.socket(API_SOCKET)).await?;
+            configure(&mut vmm, settings).await?;
+            vmm.put("/actions", &InstanceActionInfo { action_type: ActionType::InstanceStart }).await?;
+            ready.accept().await?;
+            Ok(Channel::Vsock(folder.socket(GUEST_SOCKET)))
+        };
+        tokio::select! {
+            channel = boot => channel,
+            _ = process.exited() => Err(ended_early()),
+        }
+    }
+}
+
+async fn configure(vmm: &mut Vmm, settings: &Settings) -> io::Result<()> {
+    let machine = MachineConfiguration {
+        vcpu_count: settings.vcpus.into(),
+        mem_size_mib: settings.memory_mib as isize,
+        cpu_template: None,
+        smt: None,
+        track_dirty_pages: None,
+        huge_pages: None,
+    };
+    vmm.put("/machine-config", &machine).await?;
+    let source = BootSource {
+        kernel_image_path: jail_paths::KERNEL.into(),
+        initrd_path: Some(jail_paths::INITRAMFS.into()),
+        boot_args: Some(BOOT_ARGUMENTS.to_owned()),
+    };
+    vmm.put("/boot-source", &source).await?;
+
+    // In this order they are vda, vdb and vdc.
+    for path in [jail_paths::IMAGE, jail_paths::SYSTEM_DISK, jail_paths::DATA_DISK] {
+        // Not the SDK's `Drive`, which misspells `Writeback`. Without that, a guest's fsync would not reach the disk.
+        let drive = json!({
+            "drive_id": &path[1..],
+            "path_on_host": path,
+            "is_root_device": false,
+            "is_read_only": path == jail_paths::IMAGE,
+            "cache_type": "Writeback",
+        });
+        vmm.put(&format!("/drives{path}"), &drive).await?;
+    }
+    let uds_path = format!("{}/{GUEST_SOCKET}", jail_paths::CHANNEL).into();
+    vmm.put("/vsock", &Vsock { guest_cid: 3, uds_path, vsock_id: None }).await
+}

@@ -1,0 +1,81 @@
+//! What provides machines. Both drivers boot the same guest on the same image, and differ only in what is around it.
+
+mod firecracker;
+mod namespace;
+mod vmm;
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+pub use self::firecracker::kvm_problem;
+use super::Settings;
+use super::channel::Channel;
+use super::folder::Folder;
+use super::launcher::{Launch, Launcher, Process, Task};
+use crate::store::{self, Json, Sql, Store};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    /// A microVM for each machine. Needs KVM.
+    Firecracker,
+    /// Linux namespaces, which share the host's kernel.
+    Namespace,
+}
+
+impl fmt::Display for Isolation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Firecracker => "firecracker",
+            Self::Namespace => "namespace",
+        })
+    }
+}
+
+impl Isolation {
+    /// The first start chooses by what the host can do. After that only an explicit setting changes it, so a host that
+    /// loses KVM gets machines that fail, and not weaker ones.
+    pub async fn settle(store: &Store, setting: Option<Self>) -> Result<Self, store::Error> {
+        let stored =
+            store.read(|db| db.first("SELECT value FROM facts WHERE name = 'isolation'", [], store::value)).await?;
+        let stored = stored.map(|Json(isolation): Json<Self>| isolation);
+        let best = || if kvm_problem().is_none() { Self::Firecracker } else { Self::Namespace };
+        let chosen = setting.or(stored).unwrap_or_else(best);
+        if stored != Some(chosen) {
+            if let Some(stored) = stored {
+                tracing::warn!("isolation changes from {stored} to {chosen}, as the settings ask");
+            }
+            store
+                .write(move |db| db.run("INSERT OR REPLACE INTO facts VALUES ('isolation', ?)", [Json(chosen)]))
+                .await?;
+        }
+        Ok(chosen)
+    }
+
+    pub(super) fn driver(self) -> Arc<dyn Driver> {
+        match self {
+            Self::Firecracker => Arc::new(firecracker::Firecracker),
+            Self::Namespace => Arc::new(namespace::Namespace),
+        }
+    }
+}
+
+#[async_trait]
+pub(super) trait Driver: Send + Sync {
+    fn task(&self, launch: Launch) -> Task;
+
+    /// Takes a machine's process from just started to a guest that listens.
+    async fn boot(&self, process: &mut Process, folder: &Folder, settings: &Settings) -> std::io::Result<Channel>;
+
+    fn launch(&self, launcher: &Launcher, launch: Launch) -> Process {
+        launcher.run(self.task(launch))
+    }
+}
+
+/// The error for a process that ended while it was being booted. Its console says why.
+fn ended_early() -> std::io::Error {
+    std::io::Error::other("it ended while it was starting")
+}

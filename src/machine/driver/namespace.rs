@@ -1,0 +1,25 @@
+//! The `namespace` driver, for hosts without KVM. The launcher does nearly all of it.
+
+use std::io;
+
+use async_trait::async_trait;
+
+use super::{Driver, ended_early};
+use crate::machine::Settings;
+use crate::machine::channel::Channel;
+use crate::machine::folder::{Folder, GUEST_SOCKET};
+use crate::machine::launcher::{Launch, Process, Task};
+
+pub struct Namespace;
+
+#[async_trait]
+impl Driver for Namespace {
+    fn task(&self, launch: Launch) -> Task {
+        Task::Namespace(launch)
+    }
+
+    async fn boot(&self, process: &mut Process, folder: &Folder, _: &Settings) -> io::Result<Channel> {
+        process.line().await.map_err(|_| ended_early())?;
+        Ok(Channel::Unix(folder.socket(GUEST_SOCKET)))
+    }
+}

@@ -1,0 +1,226 @@
+//! The host's client of a guest agent.
+//!
+//! The guest is hostile: every frame is bounded, every reply is checked against what was asked, and every answer that
+//! should be prompt has a deadline. A guest that breaks the protocol or stops answering is condemned, and its machine's
+//! task ends it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use futures_util::{Stream as FuturesStream, StreamExt};
+use ingle_guest::frame::{self, Frame, Stream};
+use ingle_guest::protocol::{JobId, JobSpec, Refusal, Reply, Request, VERSION};
+use tokio::sync::watch;
+
+use super::channel::{Channel, Connection};
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum GuestError {
+    #[error("the connection to the machine was lost")]
+    Disconnected,
+    #[error("the machine stopped answering, so it was shut off. It starts again when it is next needed")]
+    Silent,
+    #[error("the machine sent {0}, so it was shut off. It starts again when it is next needed")]
+    Garbage(String),
+    #[error("the command is too long: the limit is 1 MiB")]
+    TooLong,
+    #[error("the upload was cut off")]
+    UploadCutOff,
+    #[error("{message}")]
+    Refused { reason: Refusal, message: String },
+}
+
+type Result<T> = std::result::Result<T, GuestError>;
+
+/// A running machine's guest agent.
+#[derive(Clone)]
+pub struct Guest {
+    link: Arc<Link>,
+    /// While any of these exist, the machine is in use.
+    _hold: Option<watch::Receiver<()>>,
+}
+
+struct Link {
+    channel: Channel,
+    patience: Duration,
+    verdict: watch::Sender<Option<GuestError>>,
+}
+
+impl Guest {
+    pub(super) fn new(channel: Channel, patience: Duration) -> Self {
+        Self { link: Arc::new(Link { channel, patience, verdict: watch::Sender::new(None) }), _hold: None }
+    }
+
+    pub(super) fn held(&self, hold: watch::Receiver<()>) -> Self {
+        Self { link: self.link.clone(), _hold: Some(hold) }
+    }
+
+    /// Resolves when the guest has shown that it can't be worked with.
+    pub(super) async fn condemned(&self) -> GuestError {
+        let mut verdict = self.link.verdict.subscribe();
+        verdict.wait_for(Option::is_some).await.ok().and_then(|error| error.clone()).unwrap_or(GuestError::Disconnected)
+    }
+
+    pub(super) async fn greet(&self, hostname: &str) -> Result<()> {
+        let unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        match self.ask(&Request::Hello { version: VERSION, unix_nanos, hostname: hostname.to_owned() }).await? {
+            Reply::Hello { version: VERSION } => Ok(()),
+            Reply::Hello { version } => Err(self.garbage(format!("protocol version {version} instead of {VERSION}"))),
+            _ => Err(self.out_of_turn()),
+        }
+    }
+
+    pub(super) async fn running_jobs(&self) -> Result<u32> {
+        match self.ask(&Request::Jobs).await? {
+            Reply::Jobs { running } => Ok(running),
+            _ => Err(self.out_of_turn()),
+        }
+    }
+
+    pub(super) async fn shut_down(&self) -> Result<()> {
+        self.order(&Request::Shutdown).await
+    }
+
+    pub async fn sync(&self) -> Result<()> {
+        self.order(&Request::Sync).await
+    }
+
+    /// Does nothing if the job has been started before.
+    pub async fn start(&self, id: &JobId, spec: JobSpec) -> Result<()> {
+        self.order(&Request::Start { id: id.clone(), spec }).await
+    }
+
+    pub async fn kill(&self, id: &JobId) -> Result<()> {
+        self.order(&Request::Kill { id: id.clone() }).await
+    }
+
+    /// Sends `input` to a job's standard input, and closes it. Takes as long as the job takes to read.
+    pub async fn feed<E>(&self, id: &JobId, input: impl Upload<E>) -> Result<()> {
+        self.upload(&Request::Feed { id: id.clone() }, input).await
+    }
+
+    pub async fn write_file<E>(&self, path: &str, content: impl Upload<E>) -> Result<()> {
+        self.upload(&Request::Write { path: path.to_owned() }, content).await
+    }
+
+    pub async fn read_file(&self, path: &str) -> Result<Download> {
+        let mut connection = self.open(&Request::Read { path: path.to_owned() }).await?;
+        match self.promptly(self.receive(&mut connection)).await? {
+            Frame::Message(Reply::File { size }) => Ok(Download { guest: self.clone(), connection, size }),
+            _ => Err(self.out_of_turn()),
+        }
+    }
+
+    async fn upload<E>(&self, request: &Request, mut content: impl Upload<E>) -> Result<()> {
+        let (mut replies, mut frames) = tokio::io::split(self.open(request).await?);
+        let send = async {
+            while let Some(piece) = content.next().await {
+                let piece = piece.map_err(|_| GuestError::UploadCutOff)?;
+                frame::write_data(&mut frames, Stream::Main, &piece).await.map_err(|_| GuestError::Disconnected)?;
+            }
+            frame::write_end(&mut frames).await.map_err(|_| GuestError::Disconnected)
+        };
+        // The guest may answer before it has had everything: its disk is full, or the job has ended.
+        let mut reply = std::pin::pin!(self.receive(&mut replies));
+        let reply = tokio::select! {
+            reply = &mut reply => reply,
+            sent = send => match (sent, request) {
+                (Err(error), _) => Err(error),
+                (Ok(()), Request::Feed { .. }) => reply.await,
+                (Ok(()), _) => self.promptly(reply).await,
+            },
+        };
+        if reply? == Frame::Message(Reply::Done) { Ok(()) } else { Err(self.out_of_turn()) }
+    }
+
+    async fn order(&self, request: &Request) -> Result<()> {
+        if self.ask(request).await? == Reply::Done { Ok(()) } else { Err(self.out_of_turn()) }
+    }
+
+    async fn ask(&self, request: &Request) -> Result<Reply> {
+        let mut connection = self.open(request).await?;
+        match self.promptly(self.receive(&mut connection)).await? {
+            Frame::Message(reply) => Ok(reply),
+            Frame::Data(..) => Err(self.out_of_turn()),
+        }
+    }
+
+    pub(super) async fn open(&self, request: &Request) -> Result<Connection> {
+        self.promptly(async {
+            let mut connection = self.link.channel.connect().await.map_err(|_| GuestError::Disconnected)?;
+            match frame::write_message(&mut connection, request).await {
+                Ok(()) => Ok(connection),
+                Err(frame::Error::TooLong(_)) => Err(GuestError::TooLong),
+                Err(_) => Err(GuestError::Disconnected),
+            }
+        })
+        .await
+    }
+
+    pub(super) async fn receive(&self, from: &mut (impl tokio::io::AsyncRead + Unpin)) -> Result<Frame<Reply>> {
+        match frame::read(from).await {
+            Ok(Frame::Message(Reply::Refused { reason, message })) => {
+                let message = message.chars().filter(|c| !c.is_control()).take(500).collect();
+                Err(GuestError::Refused { reason, message })
+            }
+            Ok(frame) => Ok(frame),
+            Err(frame::Error::Io(_)) => Err(GuestError::Disconnected),
+            Err(error) => Err(self.garbage(error.to_string())),
+        }
+    }
+
+    async fn promptly<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(self.link.patience, answer).await.unwrap_or_else(|_| Err(self.condemn(GuestError::Silent)))
+    }
+
+    pub(super) fn patience(&self) -> Duration {
+        self.link.patience
+    }
+
+    pub(super) fn out_of_turn(&self) -> GuestError {
+        self.garbage("a reply that does not answer the request".to_owned())
+    }
+
+    fn garbage(&self, what: String) -> GuestError {
+        self.condemn(GuestError::Garbage(what))
+    }
+
+    pub(super) fn condemn(&self, error: GuestError) -> GuestError {
+        self.link.verdict.send_replace(Some(error.clone()));
+        error
+    }
+}
+
+pub trait Upload<E>: FuturesStream<Item = std::result::Result<Bytes, E>> + Unpin {}
+impl<E, S: FuturesStream<Item = std::result::Result<Bytes, E>> + Unpin> Upload<E> for S {}
+
+/// A file on its way out of a machine.
+pub struct Download {
+    guest: Guest,
+    connection: Connection,
+    /// As the guest claims. Files in `/proc` claim 0.
+    pub size: u64,
+}
+
+impl Download {
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        match self.guest.promptly(self.guest.receive(&mut self.connection)).await? {
+            Frame::Data(_, bytes) if !bytes.is_empty() => Ok(Some(bytes)),
+            Frame::Message(Reply::Done) => Ok(None),
+            _ => Err(self.guest.out_of_turn()),
+        }
+    }
+
+    /// The whole file, or `None` if it is longer than `limit`.
+    pub async fn collect(mut self, limit: usize) -> Result<Option<Vec<u8>>> {
+        let mut content = Vec::new();
+        while let Some(bytes) = self.next().await? {
+            content.extend(bytes);
+            if content.len() > limit {
+                return Ok(None);
+            }
+        }
+        Ok(Some(content))
+    }
+}

@@ -1,0 +1,154 @@
+//! Images: the read-only systems that machines boot, named by the hash of their content.
+//!
+//! The images folder holds a folder for each image, and a pointer file for each recipe and set of options, which names
+//! the image that was last built from them. Several servers may share it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::launcher::{Launcher, Setup, Task};
+use crate::ids::Digest;
+
+pub type ImageId = Digest;
+
+pub(super) const ROOT: &str = "root.squashfs";
+pub(super) const KERNEL: &str = "vmlinux";
+pub(super) const MODULES: &str = "modules.cpio";
+
+/// Starts a line of a build's output that names a step.
+pub(super) const STEP_MARK: &str = "==> ";
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Recipe {
+    Base,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ImageOptions {
+    pub mirror: Option<String>,
+    pub packages: Vec<String>,
+}
+
+impl Recipe {
+    pub(super) fn script(self) -> &'static str {
+        match self {
+            Self::Base => include_str!("../../assets/images/base.sh"),
+        }
+    }
+
+    pub(super) fn pointer(self, options: &ImageOptions) -> String {
+        let inputs = [self.script(), options.mirror.as_deref().unwrap_or_default(), &options.packages.join(",")];
+        format!("{self:?}.{}", Digest::of(inputs.join("\0")).short()).to_lowercase()
+    }
+}
+
+pub(super) fn built(images: &Path, recipe: Recipe, options: &ImageOptions) -> Option<ImageId> {
+    let id: ImageId = std::fs::read_to_string(images.join(recipe.pointer(options))).ok()?.parse().ok()?;
+    is_whole(images, &id).then_some(id)
+}
+
+fn is_whole(images: &Path, id: &ImageId) -> bool {
+    [ROOT, KERNEL, MODULES].iter().all(|file| images.join(id.as_str()).join(file).is_file())
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(tag = "state", rename_all = "snake_case")]
+pub enum ImageState {
+    Missing,
+    Building { step: String, detail: String },
+    Ready { id: Digest },
+    Failed { reason: String },
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("the machine image could not be built:\n{0}")]
+pub struct BuildFailed(String);
+
+/// The base image, built when it is first needed.
+#[derive(Clone)]
+pub struct Images(Arc<Shared>);
+
+struct Shared {
+    folder: PathBuf,
+    options: ImageOptions,
+    launcher: Launcher,
+    state: watch::Sender<ImageState>,
+}
+
+impl Images {
+    pub fn new(setup: &Setup, launcher: Launcher) -> Self {
+        let (folder, options) = (setup.images.clone(), setup.image_options.clone());
+        let state = built(&folder, Recipe::Base, &options).map_or(ImageState::Missing, |id| ImageState::Ready { id });
+        Self(Arc::new(Shared { folder, options, launcher, state: watch::Sender::new(state) }))
+    }
+
+    pub fn watch(&self) -> watch::Receiver<ImageState> {
+        self.0.state.subscribe()
+    }
+
+    pub fn state(&self) -> ImageState {
+        self.0.state.borrow().clone()
+    }
+
+    pub fn has(&self, id: &ImageId) -> bool {
+        is_whole(&self.0.folder, id)
+    }
+
+    /// The newest base image, after building it if there is none.
+    pub async fn current(&self) -> Result<ImageId, BuildFailed> {
+        let Some(id) = self.built() else { return self.build(false).await };
+        self.0.state.send_replace(ImageState::Ready { id: id.clone() });
+        Ok(id)
+    }
+
+    /// Joins the build that is under way, if there is one. The build goes on if the caller stops waiting.
+    pub async fn build(&self, even_if_built: bool) -> Result<ImageId, BuildFailed> {
+        self.start_build(even_if_built);
+        let mut states = self.watch();
+        loop {
+            match &*states.borrow_and_update() {
+                ImageState::Ready { id } => return Ok(id.clone()),
+                ImageState::Failed { reason } => return Err(BuildFailed(reason.clone())),
+                ImageState::Missing | ImageState::Building { .. } => {}
+            }
+            let _ = states.changed().await;
+        }
+    }
+
+    pub fn start_build(&self, even_if_built: bool) {
+        self.0.state.send_if_modified(|state| {
+            let idle = !matches!(state, ImageState::Building { .. });
+            if idle {
+                *state = ImageState::Building { step: "Starting".to_owned(), detail: String::new() };
+                tokio::spawn(self.clone().follow_build(even_if_built));
+            }
+            idle
+        });
+    }
+
+    fn built(&self) -> Option<ImageId> {
+        built(&self.0.folder, Recipe::Base, &self.0.options)
+    }
+
+    async fn follow_build(self, even_if_built: bool) {
+        let mut process = self.0.launcher.run(Task::BuildImage { recipe: Recipe::Base, even_if_built });
+        let exited = loop {
+            let line = match process.line().await {
+                Ok(line) => line,
+                Err(exited) => break exited,
+            };
+            self.0.state.send_modify(|state| match (state, line.strip_prefix(STEP_MARK)) {
+                (state, Some(step)) => *state = ImageState::Building { step: step.to_owned(), detail: String::new() },
+                (ImageState::Building { detail, .. }, None) if !line.is_empty() => detail.clone_from(&line),
+                _ => {}
+            });
+        };
+        self.0.state.send_replace(match self.built() {
+            Some(id) if exited.success => ImageState::Ready { id },
+            _ => ImageState::Failed { reason: exited.console.trim().to_owned() },
+        });
+    }
+}

@@ -1,0 +1,224 @@
+//! The launcher: the one part of Ingle that needs root. It builds images, and starts and kills machines.
+//!
+//! This file is the server's end. The launcher is a second process of the same binary ([`serve`]), and each thing that
+//! it starts is a third ([`task`]). Orders carry ids and recipe names, never paths or commands.
+//!
+//! The launcher is PID 1 of a PID namespace, and each task is PID 1 of one inside that, with its own mounts. So when
+//! either ends, however it ends, the kernel ends everything under it and drops its mounts: nothing outlives the server.
+
+mod build;
+mod files;
+mod jail;
+mod mounts;
+mod namespace;
+pub mod serve;
+pub mod task;
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+pub use self::jail::paths as jail_paths;
+use super::image::{ImageId, ImageOptions, Recipe};
+use crate::ids::MachineId;
+use crate::sys::{Doing, lock};
+
+/// The variable that carries [`Setup`]. Not an argument, because a mirror's URL can hold a password.
+const SETUP_VARIABLE: &str = "INGLE_LAUNCHER_SETUP";
+
+/// All that the launcher knows of the host. Fixed when it starts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Setup {
+    /// Free of symlinks, as is `images`.
+    pub machines: PathBuf,
+    pub images: PathBuf,
+    pub image_options: ImageOptions,
+}
+
+impl Setup {
+    fn inherited() -> io::Result<Self> {
+        Ok(serde_json::from_str(&std::env::var(SETUP_VARIABLE).map_err(io::Error::other)?)?)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Task {
+    BuildImage { recipe: Recipe, even_if_built: bool },
+    Namespace(Launch),
+    Firecracker(Launch),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub machine: MachineId,
+    pub image: ImageId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Order {
+    Start(u64, Task),
+    Kill(u64),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Report {
+    /// A line that the task wrote to standard output. A guest can't write there.
+    Line(String),
+    Exited(Exited),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Exited {
+    pub success: bool,
+    /// The end of its standard error, which for a machine is the console. Not to be trusted.
+    pub console: String,
+}
+
+#[derive(Clone)]
+pub struct Launcher(Arc<Shared>);
+
+struct Shared {
+    orders: mpsc::UnboundedSender<Order>,
+    listeners: Mutex<HashMap<u64, mpsc::UnboundedSender<Report>>>,
+    serial: AtomicU64,
+    gone: CancellationToken,
+}
+
+impl Launcher {
+    pub fn start(setup: &Setup) -> io::Result<Self> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let mut command = this_program("launcher");
+        command.env(SETUP_VARIABLE, serde_json::to_string(setup)?).stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+        let child = spawn_as_pid_1(command).doing("start the launcher (a container has to be privileged)")?;
+
+        ours.set_nonblocking(true)?;
+        let (orders, outbox) = mpsc::unbounded_channel();
+        let shared = Shared { orders, listeners: Mutex::default(), serial: 0.into(), gone: CancellationToken::new() };
+        let launcher = Self(Arc::new(shared));
+        tokio::spawn(launcher.clone().relay(UnixStream::from_std(ours)?, outbox, child));
+        Ok(launcher)
+    }
+
+    pub fn run(&self, task: Task) -> Process {
+        let id = self.0.serial.fetch_add(1, Ordering::Relaxed);
+        let (listener, reports) = mpsc::unbounded_channel();
+        let mut listeners = lock(&self.0.listeners);
+        if self.0.orders.send(Order::Start(id, task)).is_ok() {
+            listeners.insert(id, listener);
+        }
+        Process { id, orders: self.0.orders.clone(), reports, exited: None }
+    }
+
+    /// Resolves if the launcher dies, which takes every machine with it.
+    pub async fn gone(&self) {
+        self.0.gone.cancelled().await;
+    }
+
+    async fn relay(self, socket: UnixStream, mut outbox: mpsc::UnboundedReceiver<Order>, mut child: Child) {
+        let (reports, mut orders) = socket.into_split();
+        let send = async {
+            while let Some(order) = outbox.recv().await {
+                orders.write_all(&json_line(&order)?).await?;
+            }
+            io::Result::Ok(())
+        };
+        let receive = async {
+            let mut lines = BufReader::new(reports).lines();
+            while let Some(line) = lines.next_line().await? {
+                let (id, report): (u64, Report) = serde_json::from_str(&line)?;
+                let mut listeners = lock(&self.0.listeners);
+                let listener = match report {
+                    Report::Line(_) => listeners.get(&id).cloned(),
+                    Report::Exited(_) => listeners.remove(&id),
+                };
+                listener.map(|listener| listener.send(report));
+            }
+            io::Result::Ok(())
+        };
+        let _ = tokio::select! { outcome = send => outcome, outcome = receive => outcome };
+        drop(outbox);
+        let _ = child.kill().await;
+        lock(&self.0.listeners).clear();
+        self.0.gone.cancel();
+    }
+}
+
+/// A running task. Dropping it kills the task.
+pub struct Process {
+    id: u64,
+    orders: mpsc::UnboundedSender<Order>,
+    reports: mpsc::UnboundedReceiver<Report>,
+    exited: Option<Exited>,
+}
+
+impl Process {
+    /// The task's next line of output, or how it ended.
+    pub async fn line(&mut self) -> Result<String, Exited> {
+        if let Some(exited) = &self.exited {
+            return Err(exited.clone());
+        }
+        let exited = match self.reports.recv().await {
+            Some(Report::Line(line)) => return Ok(line),
+            Some(Report::Exited(exited)) => exited,
+            None => Exited { success: false, console: "the launcher has stopped".to_owned() },
+        };
+        Err(self.exited.insert(exited).clone())
+    }
+
+    pub async fn exited(&mut self) -> Exited {
+        loop {
+            if let Err(exited) = self.line().await {
+                return exited;
+            }
+        }
+    }
+
+    /// Returns when the task and everything that it started are gone.
+    pub async fn kill(&mut self) -> Exited {
+        let _ = self.orders.send(Order::Kill(self.id));
+        self.exited().await
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.exited.is_none() {
+            let _ = self.orders.send(Order::Kill(self.id));
+        }
+    }
+}
+
+fn json_line(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// This very binary, even if an upgrade has since replaced the file.
+fn this_program(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("ingle").arg(subcommand);
+    command
+}
+
+fn spawn_as_pid_1(mut command: Command) -> io::Result<Child> {
+    let runtime = tokio::runtime::Handle::current();
+    // `unshare` changes where all of a thread's later children go, so it gets a thread to itself.
+    let spawner = std::thread::spawn(move || {
+        let _runtime = runtime.enter();
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWPID)?;
+        command.spawn()
+    });
+    spawner.join().map_err(|_| io::Error::other("the thread that spawns panicked"))?
+}

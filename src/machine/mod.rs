@@ -1,0 +1,251 @@
+//! Machines: computers that start when they are needed and stop when they are idle.
+//!
+//! This module knows a machine by its [`MachineId`] alone, and never what it is for. It never looks inside a disk:
+//! files come and go through the [`Guest`].
+
+mod channel;
+mod driver;
+mod folder;
+mod guest;
+pub mod image;
+mod job;
+pub mod launcher;
+mod lifecycle;
+pub mod record;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot, watch};
+
+pub use self::driver::{Isolation, kvm_problem};
+use self::folder::Folder;
+pub use self::guest::{Download, Guest, GuestError};
+use self::image::{BuildFailed, ImageId, Images};
+pub use self::job::{Follower, JobEvent};
+use self::launcher::{Launcher, Setup};
+use self::lifecycle::{Request, Task};
+pub use self::record::Settings;
+use crate::ids::MachineId;
+use crate::store::{self, Store};
+use crate::sys::{blocking, lock};
+
+static GUEST_BINARY: &[u8] = include_bytes!(env!("INGLE_GUEST_BINARY"));
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("the machine could not start: {0}")]
+    CannotStart(String),
+    #[error("the machine died: {0}")]
+    Died(String),
+    #[error("the machine was stopped")]
+    Stopped,
+    #[error("the machine has been deleted")]
+    Deleted,
+    #[error("the machine no longer has this job: it has stopped since, or the job ended long ago")]
+    JobLost,
+    #[error(transparent)]
+    Guest(#[from] GuestError),
+    #[error(transparent)]
+    Image(#[from] BuildFailed),
+    #[error(transparent)]
+    Store(Arc<store::Error>),
+}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Self {
+        Self::Store(Arc::new(error))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = MachineState)]
+pub enum State {
+    Off,
+    Starting,
+    Running,
+    Failed,
+}
+
+pub struct Status {
+    pub state: State,
+    pub failure: Option<String>,
+    pub image: Option<ImageId>,
+    pub settings: Settings,
+}
+
+#[derive(Clone)]
+pub struct Machines(Arc<Shared>);
+
+struct Shared {
+    store: Store,
+    folder: PathBuf,
+    launcher: Launcher,
+    images: Images,
+    isolation: Isolation,
+    driver: Arc<dyn driver::Driver>,
+    /// How long a guest has to boot, and to answer.
+    patience: Duration,
+    tasks: Mutex<Tasks>,
+}
+
+#[derive(Default)]
+struct Tasks {
+    handles: HashMap<MachineId, Handle>,
+    closed: bool,
+}
+
+struct Handle {
+    requests: mpsc::UnboundedSender<Request>,
+    state: watch::Receiver<State>,
+}
+
+impl Machines {
+    /// Also clears away what a crash left behind.
+    pub async fn open(
+        store: Store,
+        setup: &Setup,
+        launcher: Launcher,
+        isolation: Isolation,
+        patience: Duration,
+    ) -> Result<Self, Error> {
+        let (known, folder) = (store.read(|db| record::ids(db)).await?, setup.machines.clone());
+        if let Err(error) = blocking(move || sweep(&folder, &known.into_iter().collect())).await {
+            tracing::warn!("can't clear up after the last run: {error}");
+        }
+        Ok(Self(Arc::new(Shared {
+            store,
+            folder: setup.machines.clone(),
+            images: Images::new(setup, launcher.clone()),
+            launcher,
+            isolation,
+            driver: isolation.driver(),
+            patience,
+            tasks: Mutex::default(),
+        })))
+    }
+
+    pub fn isolation(&self) -> Isolation {
+        self.0.isolation
+    }
+
+    pub fn images(&self) -> &Images {
+        &self.0.images
+    }
+
+    /// Starts the machine if need be. It stays up for as long as the [`Guest`] is held.
+    ///
+    /// The start begins with this call, whether or not the result is awaited.
+    pub fn wake(&self, id: &MachineId) -> impl Future<Output = Result<Guest, Error>> + use<> {
+        let (reply, guest) = oneshot::channel();
+        self.send(id, Request::Wake(reply));
+        async { guest.await.unwrap_or(Err(Error::Stopped)) }
+    }
+
+    pub async fn running(&self, id: &MachineId) -> Result<Option<Guest>, Error> {
+        let (reply, guest) = oneshot::channel();
+        self.send(id, Request::IfRunning(reply));
+        guest.await.map_err(|_| Error::Stopped)
+    }
+
+    /// Ends a machine whose guest has not done what it must, and returns the reason that is given.
+    pub async fn condemn(&self, id: &MachineId) -> Error {
+        match self.running(id).await {
+            Ok(Some(guest)) => guest.condemn(GuestError::Silent).into(),
+            _ => Error::JobLost,
+        }
+    }
+
+    /// Returns when the machine is off and its disks are synced.
+    pub async fn stop(&self, id: &MachineId) {
+        let (reply, done) = oneshot::channel();
+        self.send(id, Request::Stop(reply));
+        let _ = done.await;
+    }
+
+    pub async fn status(&self, id: &MachineId) -> Result<Status, Error> {
+        let state = lock(&self.0.tasks).handles.get(id).map_or(State::Off, |handle| *handle.state.borrow());
+        let record = self.record(id).await?;
+        let failure = record.failure.filter(|_| state == State::Off);
+        let state = if failure.is_some() { State::Failed } else { state };
+        Ok(Status { state, failure, image: record.image, settings: record.settings })
+    }
+
+    /// The idle time applies at once, and the rest at the next start.
+    pub async fn configure(&self, id: &MachineId, settings: Settings) -> Result<(), Error> {
+        let machine = id.clone();
+        self.0.store.write(move |db| record::set_settings(db, &machine, &settings)).await?;
+        self.send(id, Request::SettingsChanged);
+        Ok(())
+    }
+
+    /// Stops a machine whose record has been deleted, and removes its files.
+    pub async fn discard(&self, id: &MachineId) {
+        self.stop(id).await;
+        let folder = Folder::new(&self.0.folder, id);
+        if let Err(error) = blocking(move || folder.remove()).await {
+            tracing::warn!(machine = %id, "can't remove its files: {error}");
+        }
+    }
+
+    /// Stops every machine, and lets none start again.
+    pub async fn close(&self) {
+        let running: Vec<_> = {
+            let mut tasks = lock(&self.0.tasks);
+            tasks.closed = true;
+            tasks.handles.keys().cloned().collect()
+        };
+        futures_util::future::join_all(running.iter().map(|id| self.stop(id))).await;
+    }
+
+    async fn record(&self, id: &MachineId) -> Result<record::Record, Error> {
+        let id = id.clone();
+        self.0.store.read(move |db| record::get(db, &id)).await?.ok_or(Error::Deleted)
+    }
+
+    fn send(&self, id: &MachineId, request: Request) {
+        let mut tasks = lock(&self.0.tasks);
+        if tasks.closed && matches!(request, Request::Wake(_)) {
+            return;
+        }
+        // A task that panicked has left a closed channel behind, and is replaced.
+        if tasks.handles.get(id).is_none_or(|handle| handle.requests.is_closed()) {
+            let ((requests, inbox), (state, watcher)) = (mpsc::unbounded_channel(), watch::channel(State::Off));
+            let folder = Folder::new(&self.0.folder, id);
+            tokio::spawn(Task { machines: self.clone(), id: id.clone(), folder, inbox, state }.run());
+            tasks.handles.insert(id.clone(), Handle { requests, state: watcher });
+        }
+        let _ = tasks.handles[id].requests.send(request);
+    }
+
+    /// Under the same lock as [`Self::send`], so that no request is left with a task that is ending.
+    fn next_request_or_retire(&self, id: &MachineId, inbox: &mut mpsc::UnboundedReceiver<Request>) -> Option<Request> {
+        let mut tasks = lock(&self.0.tasks);
+        inbox.try_recv().inspect_err(|_| drop(tasks.handles.remove(id))).ok()
+    }
+}
+
+/// Removes stale sockets. Folders that belong to no machine are reported, not removed: a database that was lost or put
+/// back must not cost anyone their disks.
+fn sweep(machines: &std::path::Path, known: &HashSet<MachineId>) -> std::io::Result<()> {
+    for entry in std::fs::read_dir(machines)? {
+        let entry = entry?;
+        match entry.file_name().to_string_lossy().parse() {
+            Ok(id) if known.contains(&id) => Folder::new(machines, &id).tidy()?,
+            _ => tracing::warn!("{} belongs to no machine, and can be removed", entry.path().display()),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_guest_agent_is_under_three_megabytes() {
+        assert!(super::GUEST_BINARY.len() < 3_000_000, "{} bytes", super::GUEST_BINARY.len());
+    }
+}

@@ -1,0 +1,82 @@
+//! The `machines` table.
+
+use std::time::Duration;
+
+use rusqlite::{Connection, Result, params};
+use serde::{Deserialize, Serialize};
+
+use super::image::ImageId;
+use crate::ids::{MachineId, Name, UserId};
+use crate::store::{Json, Sql, value};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// How long it stays up with nothing to do.
+    pub idle_after_ms: u64,
+    pub vcpus: u8,
+    pub memory_mib: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { idle_after_ms: 5 * 60 * 1000, vcpus: 2, memory_mib: 1024 }
+    }
+}
+
+impl Settings {
+    pub fn idle_after(&self) -> Duration {
+        Duration::from_millis(self.idle_after_ms)
+    }
+}
+
+pub struct Record {
+    pub hostname: String,
+    pub settings: Settings,
+    pub image: Option<ImageId>,
+    pub failure: Option<String>,
+}
+
+/// Adds a machine, in the transaction that adds what it belongs to. It has no files until it first starts.
+pub fn insert(db: &Connection, id: &MachineId, owner: &UserId, name: &Name, settings: &Settings) -> Result<()> {
+    let sql = "INSERT INTO machines (id, owner_id, hostname, settings) VALUES (?, ?, ?, ?)";
+    db.run(sql, params![id, owner, hostname(name), Json(settings)]).map(drop)
+}
+
+/// Its files go with [`super::Machines::discard`].
+pub fn delete(db: &Connection, id: &MachineId) -> Result<()> {
+    db.run("DELETE FROM machines WHERE id = ?", [id]).map(drop)
+}
+
+pub(super) fn get(db: &Connection, id: &MachineId) -> Result<Option<Record>> {
+    db.first("SELECT hostname, settings, image, failure FROM machines WHERE id = ?", [id], |row: &rusqlite::Row| {
+        Ok(Record {
+            hostname: row.get(0)?,
+            settings: row.get::<_, Json<_>>(1)?.0,
+            image: row.get(2)?,
+            failure: row.get(3)?,
+        })
+    })
+}
+
+pub(super) fn ids(db: &Connection) -> Result<Vec<MachineId>> {
+    db.all("SELECT id FROM machines", [], value)
+}
+
+pub(super) fn set_settings(db: &Connection, id: &MachineId, settings: &Settings) -> Result<()> {
+    db.run("UPDATE machines SET settings = ? WHERE id = ?", params![Json(settings), id]).map(drop)
+}
+
+pub(super) fn set_image(db: &Connection, id: &MachineId, image: &ImageId) -> Result<()> {
+    db.run("UPDATE machines SET image = ? WHERE id = ?", params![image, id]).map(drop)
+}
+
+pub(super) fn set_failure(db: &Connection, id: &MachineId, failure: Option<&str>) -> Result<()> {
+    db.run("UPDATE machines SET failure = ?1 WHERE id = ?2 AND failure IS NOT ?1", params![failure, id]).map(drop)
+}
+
+fn hostname(name: &Name) -> String {
+    let words: Vec<_> =
+        name.as_str().split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    if words.is_empty() { "ingle".to_owned() } else { words.join("-").to_lowercase().chars().take(63).collect() }
+}

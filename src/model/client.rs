@@ -1,0 +1,177 @@
+//! One HTTP exchange with a provider. The only place where a key is in the clear.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use eventsource_stream::{EventStreamError, Eventsource};
+use futures_util::{StreamExt, stream};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use reqwest::{Client, Method, Response};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use super::failure::{Cause, Failure};
+use super::wire::{Decoder, Emit};
+use super::{BaseUrl, Error, Kind};
+use crate::ids::Name;
+
+/// Far more than the longest real reply, at some 250 bytes for each token.
+const STREAM_LIMIT: usize = 128 << 20;
+const BODY_LIMIT: usize = 16 << 20;
+const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Built on first use, because reading the system's certificates would slow the server's start.
+static CLIENT: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| {
+    Client::builder()
+        .user_agent(concat!("ingle/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(10))
+        // A local model can read a long prompt for minutes before its first word.
+        .read_timeout(Duration::from_secs(600))
+        // A redirect would take `x-api-key` along to wherever it points.
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+});
+
+pub struct Endpoint {
+    pub name: Name,
+    pub kind: Kind,
+    pub base_url: BaseUrl,
+    pub key: SecretString,
+}
+
+impl Endpoint {
+    /// Sends a request, and returns the reply's stream once the provider has accepted it.
+    pub async fn infer(&self, body: Bytes) -> Result<Response, Failure> {
+        let response = self.send(Method::POST, self.kind.inference_path(), Some(body), None).await?;
+        let content_type =
+            response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        if !content_type.contains("json") && !content_type.contains("html") {
+            return Ok(response);
+        }
+        let body: Value = serde_json::from_slice(&read_body(response).await?).unwrap_or_default();
+        Err(match &body["error"] {
+            Value::Null => Failure::new(Cause::NotFound, "the answer was not an event stream"),
+            error => Failure::from_event(error),
+        })
+    }
+
+    /// The names of its models.
+    pub async fn models(&self) -> Result<Vec<String>, Failure> {
+        let response = self.send(Method::GET, self.kind.models_path(), None, Some(CHECK_TIMEOUT)).await?;
+        let body: Value = serde_json::from_slice(&read_body(response).await?)
+            .map_err(|_| Failure::new(Cause::NotFound, "the answer was not a list of models"))?;
+        let models = body["data"].as_array().or(body.as_array()).into_iter().flatten();
+        Ok(models.filter_map(|model| model["id"].as_str()).map(str::to_owned).collect())
+    }
+
+    /// Some providers list their models to anyone. An empty request tests the key there too, and costs nothing: the key
+    /// is checked before the request is found wanting.
+    pub async fn test_key(&self) -> Result<(), Failure> {
+        match self.send(Method::POST, self.kind.inference_path(), Some("{}".into()), Some(CHECK_TIMEOUT)).await {
+            Err(failure) if matches!(failure.cause, Cause::BadKey | Cause::Unreachable) => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Bytes>,
+        timeout: Option<Duration>,
+    ) -> Result<Response, Failure> {
+        let client =
+            CLIENT.as_ref().map_err(|error| Failure::new(Cause::Rejected, format!("no HTTP client: {error}")))?;
+        let mut request = client.request(method, format!("{}{path}", self.base_url));
+        if self.kind == Kind::Anthropic {
+            request = request.header("anthropic-version", "2023-06-01");
+        }
+        let key = self.key.expose_secret();
+        let (header, value) = match self.kind {
+            Kind::Anthropic => ("x-api-key", key.to_owned()),
+            _ => (AUTHORIZATION.as_str(), format!("Bearer {key}")),
+        };
+        if let Some(mut value) = HeaderValue::from_str(&value).ok().filter(|_| !key.is_empty()) {
+            value.set_sensitive(true);
+            request = request.header(header, value);
+        }
+        if let Some(body) = body {
+            request = request.header(CONTENT_TYPE, "application/json").body(body);
+        }
+        if let Some(timeout) = timeout {
+            request = request.timeout(timeout);
+        }
+        let response = request.send().await.map_err(Failure::from_transport)?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let body = read_body(response).await.unwrap_or_default();
+        Err(Failure::from_response(status, &headers, &String::from_utf8_lossy(&body), jiff::Timestamp::now()))
+    }
+
+    /// Words a failure for the user. A provider may quote the key back, so it is taken out.
+    pub fn explain(&self, failure: &Failure) -> Error {
+        let (name, url, key) = (&self.name, &self.base_url, self.key.expose_secret());
+        // A placeholder such as "x" or "ollama" is no secret, and would be found all over the message.
+        let detail = if key.len() < 8 { failure.detail.clone() } else { failure.detail.replace(key, "[the key]") };
+        let detail: String = detail.chars().map(|c| if c.is_control() { ' ' } else { c }).take(600).collect();
+        let message = match failure.cause {
+            Cause::Unreachable => {
+                format!("{name} can't be reached at {url}: {detail}. Check that it is running, and the address")
+            }
+            Cause::CutOff => format!("the reply from {name} was cut off: {detail}"),
+            Cause::Busy(_) => format!("{name} is busy or failing: {detail}"),
+            Cause::BadKey => {
+                format!("{name} refused the key: {detail}. Enter the key again in the provider's settings")
+            }
+            Cause::NoCredit => format!("the account at {name} is out of credit: {detail}"),
+            Cause::NotFound => format!(
+                "{name} has no such model or address: {detail}. Check the model's name, and that the base URL ends {}",
+                if self.kind == Kind::Anthropic { "without /v1" } else { "in /v1" }
+            ),
+            Cause::Overflow => return Error::Overflow(detail),
+            Cause::Rejected => format!("{name} refused the request: {detail}"),
+        };
+        Error::Provider(message)
+    }
+}
+
+/// Feeds a reply's events to `decoder` until the stream ends.
+pub async fn pump(response: Response, decoder: &mut dyn Decoder, emit: Emit<'_>) -> Result<(), Failure> {
+    let mut received = 0;
+    let bytes = response.bytes_stream().map(|piece| {
+        let piece = piece.map_err(|error| Failure { cause: Cause::CutOff, ..Failure::from_transport(error) })?;
+        received += piece.len();
+        if received > STREAM_LIMIT { Err(Failure::new(Cause::Rejected, "its reply does not end")) } else { Ok(piece) }
+    });
+    // Some servers leave out the blank line after the last event.
+    let mut events = std::pin::pin!(bytes.chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))])).eventsource());
+    while let Some(event) = events.next().await {
+        let data = match event {
+            Ok(event) => event.data,
+            Err(EventStreamError::Transport(failure)) => return Err(failure),
+            Err(_) => return Err(Failure::new(Cause::CutOff, "it is not a valid event stream")),
+        };
+        match serde_json::from_str::<Value>(&data) {
+            Ok(event) if !event["error"].is_null() => return Err(Failure::from_event(&event["error"])),
+            Ok(event) => decoder.event(event, emit)?,
+            Err(_) if data.trim() == "[DONE]" => decoder.done(),
+            // A keep-alive, or the stump of an event that was cut off.
+            Err(_) => {}
+        }
+    }
+    Ok(())
+}
+
+async fn read_body(mut response: Response) -> Result<Vec<u8>, Failure> {
+    let mut body = Vec::new();
+    while let Some(piece) = response.chunk().await.map_err(Failure::from_transport)? {
+        body.extend_from_slice(&piece);
+        if body.len() > BODY_LIMIT {
+            return Err(Failure::new(Cause::Rejected, "its answer is too long"));
+        }
+    }
+    Ok(body)
+}

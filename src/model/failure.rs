@@ -1,0 +1,179 @@
+//! Why a model call failed, and whether to try again. Providers share no error codes, so their words are read too.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+const OVERFLOW_PHRASES: [&str; 8] = [
+    "prompt is too long",
+    "request_too_large",
+    "context_length_exceeded",
+    "maximum context length",
+    "exceeds the context window",
+    "exceeds the available context size",
+    "exceed context limit",
+    "model_context_window_exceeded",
+];
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Failure {
+    pub cause: Cause,
+    /// What the provider said, or what happened.
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cause {
+    Unreachable,
+    CutOff,
+    /// Overloaded, rate-limited or broken for now. It may say for how long.
+    Busy(Option<Duration>),
+    BadKey,
+    NoCredit,
+    NotFound,
+    Overflow,
+    Rejected,
+}
+
+impl Failure {
+    pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
+        Self { cause, detail: detail.into() }
+    }
+
+    pub fn from_transport(error: reqwest::Error) -> Self {
+        let cause = if error.is_body() || error.is_decode() { Cause::CutOff } else { Cause::Unreachable };
+        let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+        Self::new(cause, root.map(ToString::to_string).unwrap_or_default())
+    }
+
+    pub fn from_response(status: u16, headers: &HeaderMap, body: &str, now: Timestamp) -> Self {
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let wait = retry_after(header("retry-after-ms"), header("retry-after"), now);
+        let cause = match (classify(status, body), header("x-should-retry")) {
+            (Cause::Busy(_), Some("false")) => Cause::Rejected,
+            (Cause::Busy(_), _) | (Cause::Rejected, Some("true")) => Cause::Busy(wait),
+            (cause, _) => cause,
+        };
+        let words = serde_json::from_str(body).ok().and_then(|json| words(&json));
+        let words =
+            words.or_else(|| Some(body.trim().to_owned()).filter(|body| !body.is_empty() && !body.starts_with('<')));
+        Self::new(cause, words.map_or_else(|| format!("HTTP {status}"), |words| format!("{words} (HTTP {status})")))
+    }
+
+    /// An error that arrived inside a 200.
+    pub fn from_event(error: &Value) -> Self {
+        let status = match (
+            error["code"].as_u64(),
+            error["type"].as_str().filter(|kind| *kind != "error").or(error["code"].as_str()),
+        ) {
+            (Some(code @ 400..600), _) => code as u16,
+            (_, Some("authentication_error" | "permission_error")) => 401,
+            (_, Some("not_found_error")) => 404,
+            (_, Some("invalid_request_error" | "invalid_prompt")) => 400,
+            _ => 500,
+        };
+        Self::new(classify(status, &error.to_string()), words(error).unwrap_or_else(|| error.to_string()))
+    }
+
+    /// How long to wait before the next try, when `failures` have been made. `jitter` is between 0 and 1.
+    pub fn pause(&self, failures: u32, jitter: f32) -> Option<Duration> {
+        const MOST_TRIES: u32 = 4;
+        const LONGEST_WAIT: Duration = Duration::from_secs(120);
+        match self.cause {
+            _ if failures >= MOST_TRIES => None,
+            Cause::Busy(Some(wait)) => (wait <= LONGEST_WAIT).then_some(wait),
+            Cause::Busy(None) | Cause::Unreachable | Cause::CutOff => {
+                Some(Duration::from_millis(250 << failures).mul_f32(1.0 - jitter / 4.0))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn classify(status: u16, body: &str) -> Cause {
+    let body = body.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
+    match status {
+        _ if status == 413 || says(&OVERFLOW_PHRASES) => Cause::Overflow,
+        _ if status == 402 || says(&["insufficient_quota", "credit balance is too low"]) => Cause::NoCredit,
+        401 | 403 => Cause::BadKey,
+        404 | 405 => Cause::NotFound,
+        408 | 409 | 429 | 500.. => Cause::Busy(None),
+        _ => Cause::Rejected,
+    }
+}
+
+fn words(json: &Value) -> Option<String> {
+    // Gemini's compatible endpoint wraps its error in a list.
+    let json = json.get(0).unwrap_or(json);
+    let places = [&json["error"]["message"], &json["error"], &json["message"], &json["detail"], json];
+    places.into_iter().find_map(Value::as_str).map(str::to_owned)
+}
+
+fn retry_after(milliseconds: Option<&str>, seconds_or_date: Option<&str>, now: Timestamp) -> Option<Duration> {
+    let number = |text: &str, unit: f64| Duration::try_from_secs_f64(text.trim().parse::<f64>().ok()? * unit).ok();
+    let date = |text: &str| {
+        let then = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+        Some(then.duration_since(now).try_into().unwrap_or_default())
+    };
+    milliseconds
+        .and_then(|text| number(text, 0.001))
+        .or_else(|| seconds_or_date.and_then(|text| number(text, 1.0).or_else(|| date(text))))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn cause(status: u16, headers: &[(&'static str, &str)], body: &str) -> Cause {
+        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        Failure::from_response(status, &headers, body, "2026-01-01T00:00:00Z".parse().unwrap()).cause
+    }
+
+    #[test]
+    fn only_passing_faults_are_retried() {
+        for status in [408, 409, 429, 500, 503, 529] {
+            assert_eq!(cause(status, &[], ""), Cause::Busy(None), "{status}");
+        }
+        assert_eq!(cause(500, &[("x-should-retry", "false")], ""), Cause::Rejected);
+        assert_eq!(cause(429, &[], r#"{"error":{"code":"insufficient_quota"}}"#), Cause::NoCredit);
+        assert_eq!(cause(402, &[], ""), Cause::NoCredit);
+        assert_eq!(cause(401, &[], ""), Cause::BadKey);
+    }
+
+    #[test]
+    fn the_wait_comes_from_milliseconds_then_seconds_then_a_date() {
+        let waits = |seconds| Cause::Busy(Some(Duration::from_secs_f64(seconds)));
+        assert_eq!(cause(429, &[("retry-after-ms", "250"), ("retry-after", "9")], ""), waits(0.25));
+        assert_eq!(cause(429, &[("retry-after", "9")], ""), waits(9.0));
+        assert_eq!(cause(429, &[("retry-after", "Thu, 01 Jan 2026 00:00:30 GMT")], ""), waits(30.0));
+        assert_eq!(cause(429, &[("retry-after", "-1")], ""), Cause::Busy(None));
+    }
+
+    #[test]
+    fn overflow_is_known_in_every_providers_words() {
+        for (status, body) in [
+            (400, "prompt is too long: 210000 tokens > 200000 maximum"),
+            (413, ""),
+            (400, "This model's maximum context length is 8192 tokens"),
+            (500, "request (5147 tokens) exceeds the available context size (4096 tokens)"),
+        ] {
+            assert_eq!(cause(status, &[], body), Cause::Overflow, "{body}");
+        }
+        assert_eq!(
+            Failure::from_event(&json!({"code": "context_length_exceeded", "message": "no"})).cause,
+            Cause::Overflow
+        );
+    }
+
+    #[test]
+    fn an_error_inside_a_200_is_read_like_any_other() {
+        let overloaded = Failure::from_event(&json!({"type": "overloaded_error", "message": "Overloaded"}));
+        assert_eq!(overloaded, Failure::new(Cause::Busy(None), "Overloaded"));
+        assert_eq!(Failure::from_event(&json!({"code": 402, "message": "Pay"})).cause, Cause::NoCredit);
+    }
+}

@@ -1,0 +1,203 @@
+//! Models: providers, their wire formats, and usage. It knows nothing of conversations or tools.
+//!
+//! [`Models::complete`] is the one way to call a model, so every call is metered.
+
+mod client;
+mod failure;
+mod prompt;
+mod provider;
+mod quirks;
+mod usage;
+mod wire;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use tokio_util::sync::CancellationToken;
+
+use self::client::Endpoint;
+use self::failure::{Cause, Failure};
+pub use self::prompt::{Call, CallResult, Delta, Image, Message, Part, Preamble, Prompt, Reply, Stop, ToolSpec, Usage};
+pub use self::provider::{BaseUrl, Kind, ModelRef, NewProvider, Provider};
+use self::quirks::Quirks;
+pub use self::usage::{Account, UsageTotals};
+use self::wire::Emit;
+use crate::ids::{Name, UserId, random_bytes, random_text};
+use crate::store::{self, Store};
+use crate::sys::lock;
+use crate::vault::{Vault, WrongKey};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no provider called {0}. Add it, or choose another model")]
+    NoSuchProvider(String),
+    #[error("there is already a provider called {0}")]
+    ProviderExists(Name),
+    #[error("that does not look like a key: a key is one line, with no spaces or accents")]
+    MalformedKey,
+    #[error("the key of {0} must be entered again: {1}")]
+    LostKey(Name, WrongKey),
+    #[error("the conversation does not fit in the model's context window: {0}")]
+    Overflow(String),
+    #[error("{0}")]
+    Provider(String),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+#[derive(Clone)]
+pub struct Models(Arc<Shared>);
+
+struct Shared {
+    store: Store,
+    vault: Vault,
+    /// By [`Reply::origin`].
+    quirks: Mutex<HashMap<String, Quirks>>,
+}
+
+pub struct Completion<'a> {
+    pub account: &'a Account,
+    pub model: &'a ModelRef,
+    pub prompt: Prompt<'a>,
+    /// Ends the call early, with the text so far as the reply.
+    pub cancel: &'a CancellationToken,
+}
+
+impl Models {
+    pub fn new(store: Store, vault: Vault) -> Self {
+        Self(Arc::new(Shared { store, vault, quirks: Mutex::default() }))
+    }
+
+    /// Tests a provider that has not been saved, and lists its models.
+    pub async fn try_provider(&self, new: &NewProvider) -> Result<Vec<String>, Error> {
+        test(&new.endpoint()?).await
+    }
+
+    /// Tests a provider's key, and lists its models.
+    pub async fn test_provider(&self, user: &UserId, name: &str) -> Result<Vec<String>, Error> {
+        test(&self.endpoint(user, name).await?).await
+    }
+
+    pub async fn list(&self, user: &UserId, provider: &str) -> Result<Vec<String>, Error> {
+        let endpoint = self.endpoint(user, provider).await?;
+        endpoint.models().await.map_err(|failure| endpoint.explain(&failure))
+    }
+
+    /// Gets one reply, trying again after passing faults, and without features that the model refuses.
+    pub async fn complete(&self, call: &Completion<'_>, emit: Emit<'_>) -> Result<Reply, Error> {
+        let endpoint = self.endpoint(&call.account.owner, call.model.provider()).await?;
+        let origin = format!("{} {}", endpoint.kind, call.model);
+        let mut quirks = lock(&self.0.quirks).get(&origin).copied().unwrap_or_default();
+        let mut failures = 0;
+        loop {
+            let request = wire::Request { model: call.model.model(), origin: &origin, prompt: &call.prompt, quirks };
+            let failure = match self.attempt(call, &endpoint, &request, emit).await? {
+                Ok(reply) => {
+                    lock(&self.0.quirks).insert(origin, quirks.lasting());
+                    return Ok(reply);
+                }
+                Err(failure) => failure,
+            };
+            // llama.cpp refuses an image with a 500, and OpenRouter with a 404.
+            let may_be_a_feature = matches!(failure.cause, Cause::Rejected | Cause::Busy(None) | Cause::NotFound);
+            if may_be_a_feature
+                && let Some(lesser) =
+                    quirks.without(endpoint.kind, &failure.detail, images(&call.prompt).next().is_some())
+            {
+                quirks = lesser;
+                emit(Delta::Retrying(""));
+                continue;
+            }
+            failures += 1;
+            let error = endpoint.explain(&failure);
+            let Some(pause) = failure.pause(failures, f32::from(random_bytes::<1>()[0]) / 255.0) else {
+                return Err(error);
+            };
+            tracing::info!(model = %call.model, "trying again in {} ms: {error}", pause.as_millis());
+            emit(Delta::Retrying(&error.to_string()));
+            call.cancel.run_until_cancelled(tokio::time::sleep(pause)).await;
+        }
+    }
+
+    async fn attempt(
+        &self,
+        call: &Completion<'_>,
+        endpoint: &Endpoint,
+        request: &wire::Request<'_>,
+        emit: Emit<'_>,
+    ) -> Result<Result<Reply, Failure>, Error> {
+        let reply = |parts, stop, usage| Reply { origin: request.origin.to_owned(), parts, stop, usage };
+        if call.cancel.is_cancelled() {
+            return Ok(Ok(reply(Vec::new(), Stop::Cancelled, Usage::default())));
+        }
+        let body = endpoint.kind.encode(request).to_string();
+        let sent_bytes = body.len().saturating_sub(images(&call.prompt).map(|image| image.base64.len()).sum());
+        let (mut decoder, mut text, mut streamed_bytes) = (endpoint.kind.decoder(), String::new(), 0);
+        let mut tap = |delta: Delta| {
+            match delta {
+                Delta::Text("") | Delta::Thinking("") | Delta::Calling("") => return,
+                Delta::Text(more) => text.push_str(more),
+                Delta::Thinking(more) => streamed_bytes += more.len(),
+                Delta::Calling(_) | Delta::Retrying(_) => {}
+            }
+            emit(delta);
+        };
+        let streamed = match call.cancel.run_until_cancelled(endpoint.infer(body.into())).await {
+            Some(Err(refusal)) => return Ok(Err(refusal)),
+            Some(Ok(response)) => {
+                call.cancel.run_until_cancelled(client::pump(response, &mut *decoder, &mut tap)).await
+            }
+            None => None,
+        };
+
+        let (reported, finished) = (decoder.usage(), decoder.finish());
+        let call_bytes: usize =
+            finished.iter().flat_map(|(parts, _)| prompt::calls_of(parts)).map(|call| call.arguments.len()).sum();
+        let usage = usage::settle(reported, finished.is_some(), sent_bytes, streamed_bytes + text.len() + call_bytes);
+        self.record(call.account, call.model, usage).await?;
+        Ok(match (streamed, finished) {
+            (None, _) => Ok(reply(vec![Part::Text { text, native: None }], Stop::Cancelled, usage)),
+            (Some(_), Some((parts, stop))) => Ok(reply(with_sound_calls(parts, &call.prompt), stop, usage)),
+            (Some(Err(failure)), None) => Err(failure),
+            (Some(Ok(())), None) => Err(Failure::new(Cause::CutOff, "the stream ended before the reply did")),
+        })
+    }
+}
+
+async fn test(endpoint: &Endpoint) -> Result<Vec<String>, Error> {
+    let (models, key) = tokio::join!(endpoint.models(), endpoint.test_key());
+    key.and(models).map_err(|failure| endpoint.explain(&failure))
+}
+
+fn images<'a>(prompt: &'a Prompt) -> impl Iterator<Item = &'a Image> {
+    let results = prompt
+        .messages
+        .iter()
+        .filter_map(|message| if let Message::Results(results) = message { Some(results) } else { None });
+    results.flatten().filter_map(|result| result.image.as_ref())
+}
+
+/// Gives each call an id and a name that every provider will take back, and its arguments at least a `{}`.
+fn with_sound_calls(mut parts: Vec<Part>, prompt: &Prompt) -> Vec<Part> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    let earlier = prompt
+        .messages
+        .iter()
+        .filter_map(|message| if let Message::Assistant { parts, .. } = message { Some(parts) } else { None });
+    let mut taken: HashSet<_> = earlier.flat_map(|parts| prompt::calls_of(parts)).map(|call| call.id.clone()).collect();
+    for part in &mut parts {
+        let Part::Call(call) = part else { continue };
+        if !(1..=64).contains(&call.id.len()) || !call.id.chars().all(is_plain) || !taken.insert(call.id.clone()) {
+            // Mistral takes ids of nine letters and digits, and no others.
+            call.id = random_text::<9>();
+        }
+        call.name = call.name.chars().map(|c| if is_plain(c) { c } else { '_' }).take(64).collect();
+        if call.name.is_empty() {
+            call.name.push_str("unnamed");
+        }
+        if call.arguments.trim().is_empty() {
+            call.arguments = "{}".to_owned();
+        }
+    }
+    parts
+}

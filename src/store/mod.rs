@@ -1,0 +1,187 @@
+//! The SQLite database: its connections and its migrations. Each module owns its tables, and writes its own SQL.
+//!
+//! There is one writer, on a thread of its own, and a write returns only when it is on disk. Reads have a second
+//! connection, so that they never queue behind a sync.
+
+mod columns;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
+
+pub use columns::{Json, Time};
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
+use tokio::sync::oneshot;
+
+/// Numbered from 1 by position. A released migration is never edited.
+const MIGRATIONS: &[&str] = &[include_str!("migrations/001_start.sql")];
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the database failed: {0}")]
+    Sqlite(#[from] rusqlite::Error),
+    #[error("the database is from a newer Ingle (format {0}; this one reads up to {max}). Upgrade Ingle", max = MIGRATIONS.len())]
+    Newer(u32),
+    #[error("the database did not answer")]
+    Gone,
+}
+
+impl Error {
+    /// Whether a row was refused because another has its name.
+    pub fn is_duplicate(&self) -> bool {
+        matches!(self, Self::Sqlite(rusqlite::Error::SqliteFailure(failure, _))
+            if failure.code == ErrorCode::ConstraintViolation
+                && failure.extended_code.get() == rusqlite::ffi::SQLITE_CONSTRAINT_UNIQUE)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Store {
+    writer: Worker,
+    reader: Worker,
+}
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let mut writer = connect(path)?;
+        // NORMAL would lose the last commits in a power cut. Deleted rows are zeroed where that costs no extra write.
+        writer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST")?;
+        migrate(&mut writer)?;
+        let reader = connect(path)?;
+        reader.pragma_update(None, "query_only", true)?;
+        Ok(Self { writer: Worker::start(writer), reader: Worker::start(reader) })
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.reader.transact(TransactionBehavior::Deferred, query).await
+    }
+
+    /// Commits if `change` succeeds, even when the caller has stopped waiting.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.writer.transact(TransactionBehavior::Immediate, change).await
+    }
+}
+
+type Work = Box<dyn FnOnce(&mut Connection) + Send>;
+
+#[derive(Debug, Clone)]
+struct Worker(mpsc::Sender<Work>);
+
+impl Worker {
+    fn start(mut connection: Connection) -> Self {
+        let (sender, queue) = mpsc::channel::<Work>();
+        std::thread::spawn(move || {
+            for work in queue {
+                // A panic rolls its transaction back, and fails that one call.
+                let _ = catch_unwind(AssertUnwindSafe(|| work(&mut connection)));
+            }
+        });
+        Self(sender)
+    }
+
+    async fn transact<T: Send + 'static>(
+        &self,
+        behavior: TransactionBehavior,
+        body: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (reply, outcome) = oneshot::channel();
+        let work = move |connection: &mut Connection| {
+            let _ = reply.send(connection.transaction_with_behavior(behavior).and_then(|transaction| {
+                let value = body(&transaction)?;
+                transaction.commit().map(|()| value)
+            }));
+        };
+        self.0.send(Box::new(work)).map_err(|_| Error::Gone)?;
+        Ok(outcome.await.map_err(|_| Error::Gone)??)
+    }
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(5))?;
+    connection.set_prepared_statement_cache_capacity(64);
+    connection.pragma_update(None, "foreign_keys", true)?;
+    Ok(connection)
+}
+
+fn migrate(connection: &mut Connection) -> Result<(), Error> {
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let pending = MIGRATIONS.get(version as usize..).ok_or(Error::Newer(version))?;
+    for (number, migration) in (version + 1..).zip(pending) {
+        let transaction = connection.transaction()?;
+        transaction.execute_batch(migration)?;
+        transaction.pragma_update(None, "user_version", number)?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+/// The three shapes of statement that modules use, each prepared once.
+pub trait Sql {
+    /// Returns the number of rows changed.
+    fn run(&self, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<usize>;
+
+    fn all<T>(&self, sql: &str, values: impl rusqlite::Params, parse: impl Parse<T>) -> rusqlite::Result<Vec<T>>;
+
+    fn first<T>(&self, sql: &str, values: impl rusqlite::Params, parse: impl Parse<T>) -> rusqlite::Result<Option<T>>;
+}
+
+pub trait Parse<T>: FnMut(&rusqlite::Row) -> rusqlite::Result<T> {}
+impl<T, F: FnMut(&rusqlite::Row) -> rusqlite::Result<T>> Parse<T> for F {}
+
+/// Parses a row of one column.
+pub fn value<T: rusqlite::types::FromSql>(row: &rusqlite::Row) -> rusqlite::Result<T> {
+    row.get(0)
+}
+
+impl Sql for Connection {
+    fn run(&self, sql: &str, values: impl rusqlite::Params) -> rusqlite::Result<usize> {
+        self.prepare_cached(sql)?.execute(values)
+    }
+
+    fn all<T>(&self, sql: &str, values: impl rusqlite::Params, parse: impl Parse<T>) -> rusqlite::Result<Vec<T>> {
+        self.prepare_cached(sql)?.query_map(values, parse)?.collect()
+    }
+
+    fn first<T>(&self, sql: &str, values: impl rusqlite::Params, parse: impl Parse<T>) -> rusqlite::Result<Option<T>> {
+        self.prepare_cached(sql)?.query_map(values, parse)?.next().transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_write_that_fails_or_panics_changes_nothing_and_the_next_one_works() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&folder.path().join("db")).unwrap();
+        let insert = |db: &Transaction| db.run("INSERT INTO facts VALUES ('a', 'b')", []);
+
+        assert!(store.write(move |db| insert(db).and_then(|_| db.run("nonsense", []))).await.is_err());
+        assert!(store.write(move |db| insert(db).map(|_| -> usize { panic!("on purpose") })).await.is_err());
+        assert_eq!(store.write(insert).await.unwrap(), 1);
+    }
+
+    #[tokio::test]
+    async fn commits_are_synced_in_full() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&folder.path().join("db")).unwrap();
+        assert_eq!(store.write(|db| db.first("PRAGMA synchronous", [], value::<u8>)).await.unwrap(), Some(2));
+    }
+
+    #[test]
+    fn a_database_from_a_newer_ingle_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("db");
+        Connection::open(&path).unwrap().pragma_update(None, "user_version", 999).unwrap();
+        assert!(matches!(Store::open(&path), Err(Error::Newer(999))));
+    }
+}

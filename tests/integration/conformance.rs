@@ -1,0 +1,218 @@
+//! What every driver must do. `tests/lab` runs this same module on Firecracker.
+//!
+//! A boot takes half a minute in the emulated host, so the checks that can share a machine do.
+
+use futures_util::StreamExt;
+use nix::sys::signal::{Signal, kill};
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+use tokio::io::AsyncBufReadExt;
+
+use crate::support::model::{bash, call, say};
+use crate::support::*;
+
+macro_rules! in_one_machine {
+    ($test:ident: $($check:ident),+ $(,)?) => {
+        #[tokio::test]
+        async fn $test() {
+            let server = Server::with_agent().await;
+            $(
+                eprintln!("checking that {}", stringify!($check).replace('_', " "));
+                $check(&server).await;
+            )+
+        }
+    };
+}
+
+in_one_machine!(a_machine_runs_jobs_and_moves_files:
+    the_agent_is_root_in_debian_with_its_tools,
+    there_is_no_way_out,
+    commands_cannot_look_into_the_guest_agent,
+    output_errors_and_exit_codes_pass_through,
+    bytes_pass_through_unchanged_in_both_directions,
+    a_time_out_kills_the_whole_tree,
+    a_job_outlives_its_reader_and_is_rejoined_by_offset,
+    a_background_job_does_not_wait_for_a_reader,
+    a_job_dies_with_the_exec_that_it_is_tied_to,
+    a_finished_job_may_leave_a_process_and_orphans_are_reaped,
+    files_stream_in_and_out,
+    an_upload_that_is_cut_off_changes_nothing,
+);
+
+async fn the_agent_is_root_in_debian_with_its_tools(server: &Server) {
+    assert_eq!(server.machine().await["state"], "off");
+    let script = "id -u; pwd; hostname; cut -d. -f1 /etc/debian_version; sudo -u nobody whoami
+        command -v git curl python3 pip rg jq ssh | wc -l; ls /usr/lib/python3*/ensurepip/__init__.py /etc/ssl/certs/ca-certificates.crt | wc -l";
+    let ran = server.sh(script).await;
+    assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("0\n/workspace\nada\n13\nnobody\n7\n2\n", ""));
+
+    let machine = server.machine().await;
+    assert_eq!((&machine["state"], &machine["driver"]), (&json!("running"), &json!(isolation())));
+    let guest_time: i64 = server.sh("date +%s").await.ok().trim().parse().unwrap();
+    assert!((guest_time - jiff::Timestamp::now().as_second()).abs() < 60);
+}
+
+async fn there_is_no_way_out(server: &Server) {
+    assert_eq!(server.sh("tail -n +3 /proc/net/dev | cut -d: -f1 | xargs").await.ok(), "lo\n");
+    // The port on which the server listens, on the host's loopback.
+    let port = server.url.rsplit(':').next().unwrap();
+    assert_has(server.sh(&format!("echo >/dev/tcp/127.0.0.1/{port}")).await.failure(), "Connection refused");
+    server.sh(&format!("! test -e {}", server.data.display())).await.ok();
+    assert!(!server.sh("env").await.ok().contains("INGLE"));
+}
+
+async fn commands_cannot_look_into_the_guest_agent(server: &Server) {
+    assert_eq!(server.sh("cat /proc/1/comm").await.ok(), "ingle-guest\n");
+    assert_has(server.sh("head -c1 /proc/1/mem").await.failure(), "Permission denied");
+    let bounding = server.sh("awk '/CapBnd/ { print $2 }' /proc/self/status").await.ok();
+    assert_eq!(u64::from_str_radix(bounding.trim(), 16).unwrap() >> 18 & 0b11, 0b01, "SYS_CHROOT, and not SYS_PTRACE");
+    server.sh("kill -9 1; kill -TERM 1").await.ok();
+    assert_eq!(server.sh("echo alive").await.ok(), "alive\n");
+}
+
+async fn output_errors_and_exit_codes_pass_through(server: &Server) {
+    let ran = server.cli(&["exec", "ada", "--", "sh", "-c", "echo out; echo err >/dev/stderr; exit 7"]).await;
+    assert_eq!((ran.code, ran.stdout.as_str(), ran.stderr.as_str()), (7, "out\n", "err\n"));
+    assert_eq!(server.sh("kill -TERM $$").await.code, 143);
+    let ran = server.sh("yes | head -n1").await;
+    assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("y\n", ""), "SIGPIPE is not ignored");
+    assert_has(server.cli(&["exec", "ada", "--", "no-such-program"]).await.failure(), "no-such-program: No such file");
+}
+
+async fn bytes_pass_through_unchanged_in_both_directions(server: &Server) {
+    // More than the guest holds of a job's output, so it only works if the job is made to wait.
+    let bytes: Vec<u8> = (0..3_000_000u32).map(|n| (n % 251) as u8).collect();
+    let (input, output) = (server.scratch().join("in"), server.scratch().join("out"));
+    std::fs::write(&input, &bytes).unwrap();
+    let mut cat = server.command(&["exec", "ada", "--", "cat"]);
+    cat.stdin(std::fs::File::open(input).unwrap()).stdout(std::fs::File::create(&output).unwrap());
+    assert!(cat.spawn().unwrap().wait().await.unwrap().success());
+    assert!(std::fs::read(output).unwrap() == bytes);
+    assert_eq!(
+        run(&mut server.command(&["exec", "ada", "--", "true"]), &bytes).await.code,
+        0,
+        "input that is never read"
+    );
+}
+
+async fn a_time_out_kills_the_whole_tree(server: &Server) {
+    let script = "trap '' TERM; sleep 1001 & (setsid sleep 1001 &); sleep 1001";
+    let job = server.job(script, json!({})).await;
+    until("all three sleep", async || server.sh("pgrep -cxf 'sleep 1001'").await.stdout == "3\n").await;
+    server.expect(Method::DELETE, &job, Value::Null).await;
+    assert_eq!(server.output(&job, 0).await.code, 137);
+    assert_eq!(server.output(&server.job(script, json!({"timeout_seconds": 1})).await, 0).await.code, 137);
+    assert_eq!(server.sh("pgrep -cxf 'sleep 1001'").await.stdout, "0\n");
+}
+
+async fn a_job_outlives_its_reader_and_is_rejoined_by_offset(server: &Server) {
+    let job = server.job("printf first; read -r word; printf ' %s' $word", json!({"stdin": true})).await;
+    let mut reader = server.api(Method::GET, &format!("{job}/output")).send().await.unwrap();
+    let line: Value = serde_json::from_slice(&reader.chunk().await.unwrap().unwrap()).unwrap();
+    assert_eq!(line["offset"], 5);
+    drop(reader);
+
+    server.api(Method::PUT, &format!("{job}/input")).body("second\n").send().await.unwrap().error_for_status().unwrap();
+    assert_eq!(server.output(&job, 5).await.ok(), " second");
+    assert_eq!(server.output(&job, 2).await.ok(), "rst second");
+    assert_has(server.output("/agents/ada/jobs/unknown", 0).await.stderr, "no longer has this job");
+}
+
+async fn a_background_job_does_not_wait_for_a_reader(server: &Server) {
+    let job =
+        server.job("head -c 5000000 /dev/zero; printf end; touch /tmp/written", json!({"background": true})).await;
+    until("it has written everything", async || server.sh("test -e /tmp/written").await.code == 0).await;
+    assert_eq!(server.output(&job, 5_000_000).await.ok(), "end");
+}
+
+async fn a_job_dies_with_the_exec_that_it_is_tied_to(server: &Server) {
+    let mut exec = server.command(&["exec", "ada", "--", "sh", "-c", "echo started; exec sleep 1002"]).spawn().unwrap();
+    tokio::io::BufReader::new(exec.stdout.as_mut().unwrap()).read_line(&mut String::new()).await.unwrap();
+    until("it sleeps", async || server.sh("pgrep -xf 'sleep 1002'").await.code == 0).await;
+    exec.kill().await.unwrap();
+    until("the job is gone", async || server.sh("pgrep -xf 'sleep 1002'").await.code == 1).await;
+}
+
+async fn a_finished_job_may_leave_a_process_and_orphans_are_reaped(server: &Server) {
+    let pid = server.sh("sleep 1003 & echo $!").await.ok();
+    assert_eq!(server.sh(&format!("ps -o ppid= -p {pid}")).await.ok().trim(), "1");
+    server.sh(&format!("kill {pid}")).await.ok();
+    until("it is reaped", async || server.sh(&format!("test -e /proc/{pid}")).await.code == 1).await;
+}
+
+async fn files_stream_in_and_out(server: &Server) {
+    let file = |method, path: &str| server.api(method, "/agents/ada/file").query(&[("path", path)]);
+    let content: Vec<u8> = (0..5_000_000u32).map(|n| (n % 253) as u8).collect();
+    assert_eq!(
+        file(Method::PUT, "new folder/ü.bin").body(content.clone()).send().await.unwrap().status(),
+        StatusCode::NO_CONTENT
+    );
+    assert!(file(Method::GET, "/workspace/new folder/ü.bin").send().await.unwrap().bytes().await.unwrap() == content);
+
+    server.sh("echo old >real; chmod 750 real; ln -s real link; mkfifo fifo").await.ok();
+    file(Method::PUT, "link").body("new").send().await.unwrap();
+    assert_eq!(server.sh("readlink link; stat -c %a real; cat real").await.ok(), "real\n750\nnew");
+    for (path, status) in [("missing", 404), ("fifo", 422), ("/dev/zero", 422), ("/etc", 422)] {
+        assert_eq!(file(Method::GET, path).send().await.unwrap().status(), status, "{path}");
+    }
+}
+
+async fn an_upload_that_is_cut_off_changes_nothing(server: &Server) {
+    server.sh("mkdir up; echo precious >up/file").await.ok();
+    let endless =
+        futures_util::stream::iter([Ok::<_, std::io::Error>("partial")]).chain(futures_util::stream::pending());
+    let upload = tokio::spawn(
+        server.api(Method::PUT, "/agents/ada/file?path=up/file").body(reqwest::Body::wrap_stream(endless)).send(),
+    );
+    until("the upload has begun", async || server.sh("ls -A up | wc -l").await.stdout == "2\n").await;
+    upload.abort();
+    until("it has been cleared away", async || server.sh("ls -A up").await.stdout == "file\n").await;
+    assert_eq!(server.sh("cat up/file").await.ok(), "precious\n");
+}
+
+#[tokio::test]
+async fn a_turn_writes_files_that_last_through_a_stop_and_a_crash() {
+    let (mut server, model) = Server::with_model("anthropic").await;
+    let scatter = "echo home >~/file; echo system >/etc/file; echo gone >/tmp/file; rm /usr/bin/jq; cat note.txt";
+    model.script([call("write", json!({"path": "note.txt", "content": "hello\n"})), bash(scatter), say("Done.")]);
+    let (conversation, events) = server.turn("Write a note").await;
+    assert_eq!((events.results(), events.reply()), (vec!["Wrote 6 bytes to note.txt", "hello\n"], "Done."));
+
+    let boot = server.sh("stat -c %y /proc/1; echo synced >late").await.ok();
+    let machine = server.descendants();
+    server.signal(Signal::SIGKILL).await;
+    until("the machine has died with the server", async || machine.iter().all(|(pid, _)| is_gone(*pid))).await;
+    server.serve().await;
+
+    assert_eq!(server.events(&conversation).await, events);
+    let survey = "cat note.txt ~/file /etc/file late; ls /tmp; ! command -v jq";
+    assert_eq!(server.sh(survey).await.ok(), "hello\nhome\nsystem\nsynced\n");
+    assert_ne!(server.sh("stat -c %y /proc/1").await.ok(), boot);
+
+    // A process that is asked to end gets to save its work.
+    server.sh("(trap 'echo tidy >late; exit' TERM; touch /tmp/armed; sleep 1000 & wait) & until test -e /tmp/armed; do sleep 0.1; done").await.ok();
+    assert_eq!(server.cli(&["machine", "stop", "ada", "--json"]).await.json()["state"], "off");
+    assert_eq!(server.descendants().len(), 1, "only the launcher is left");
+    assert_eq!(server.sh(survey).await.ok(), "hello\nhome\nsystem\ntidy\n");
+}
+
+#[tokio::test]
+async fn a_machine_that_dies_in_a_call_is_reported_and_the_conversation_goes_on() {
+    let (server, model) = Server::with_model("openai-chat").await;
+    model.script([bash("echo ran >>count; sync count; echo before; sleep 1000"), say("It died.")]);
+    let conversation = server.begin("Go").await;
+    until("the command runs", async || server.sh("pgrep -xf 'sleep 1000'").await.code == 0).await;
+    let (guest, _) =
+        server.descendants().into_iter().find(|(_, name)| name == "ingle-guest" || name == "firecracker").unwrap();
+    kill(guest, Signal::SIGKILL).unwrap();
+
+    let events = server.settled(&conversation).await;
+    assert_has(events.results()[0], "before\n[The machine stopped during this call. The outcome is unknown");
+    let machine = server.machine().await;
+    assert_eq!(machine["state"], "failed");
+    assert_has(machine["failure"].as_str().unwrap(), "SIGKILL");
+
+    model.script([bash("cat count"), say("Once.")]);
+    assert_eq!(server.next_turn(&conversation, "How often did it run?").await.results()[1], "ran\n");
+    assert_eq!(server.machine().await["failure"], Value::Null);
+}

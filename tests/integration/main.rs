@@ -1,0 +1,17 @@
+//! Tests that drive the real binary. They need root and a built image: `tests/run` sees to both.
+
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod access;
+mod conformance;
+mod faults;
+mod images;
+mod openai;
+mod providers;
+mod readme;
+mod serve;
+mod tools;
+mod turns;

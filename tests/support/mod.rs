@@ -1,0 +1,33 @@
+//! What the integration tests and the benchmarks share: the real binary under test, and a scripted model.
+
+pub mod model;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use server::*;
+
+/// Generous, because the KVM lab is slow, and a test that passes never waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(240);
+
+/// Polls until `probe` gives a value.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(5));
+    loop {
+        if let Some(value) = probe().await {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(200));
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(())).await;
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "expected {part:?} in {:?}", text.as_ref());
+}

@@ -1,0 +1,206 @@
+//! A model server that follows a script, in all three formats, and refuses what the real ones refuse.
+//!
+//! A request that breaks a format's rules fails the test. These models have quirks that Ingle has to find out:
+//! `old` takes only older parameters, `blind` takes no images, and `small` has a window of [`SMALL_WINDOW`] bytes.
+
+mod rules;
+mod streams;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::serve::ListenerExt;
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+pub const KINDS: [&str; 3] = ["anthropic", "openai-chat", "openai-responses"];
+pub const KEY: &str = "sk-canary-5f2b91c07d3e";
+pub const SMALL_WINDOW: usize = 12_000;
+const MODELS: [&str; 4] = ["scripted", "old", "blind", "small"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Anthropic,
+    Chat,
+    Responses,
+}
+
+/// What the model does with one request.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Step {
+    pub thinking: String,
+    pub text: String,
+    /// Each a name, and arguments that need not be JSON.
+    pub calls: Vec<(String, String)>,
+    /// Waits half-way through the text until it is released.
+    pub hold: bool,
+    /// Drops the connection in the middle of the first call, or else of the text.
+    pub cut: bool,
+    /// Sends an overload error at that point instead.
+    pub overloaded: bool,
+    pub out_of_tokens: bool,
+    /// Anthropic's `pause_turn`.
+    pub paused: bool,
+    pub no_usage: bool,
+    /// A status and a message, instead of any reply.
+    pub refusal: Option<(u16, String)>,
+}
+
+pub fn say(text: &str) -> Step {
+    Step { text: text.to_owned(), ..Step::default() }
+}
+
+pub fn call(name: &str, arguments: Value) -> Step {
+    Step::default().and(name, arguments)
+}
+
+pub fn bash(command: &str) -> Step {
+    call("bash", json!({"command": command}))
+}
+
+pub fn refuse(status: u16, message: &str) -> Step {
+    Step { refusal: Some((status, message.to_owned())), ..Step::default() }
+}
+
+impl Step {
+    pub fn and(mut self, name: &str, arguments: Value) -> Self {
+        self.calls.push((name.to_owned(), arguments.to_string()));
+        self
+    }
+
+    pub fn thinking(self, thinking: &str) -> Self {
+        Self { thinking: thinking.to_owned(), ..self }
+    }
+}
+
+struct Shared {
+    script: Mutex<VecDeque<Step>>,
+    requests: Mutex<Vec<Value>>,
+    violations: Mutex<Vec<String>>,
+    releases: Semaphore,
+}
+
+pub struct Model {
+    pub url: String,
+    shared: Arc<Shared>,
+}
+
+impl Model {
+    pub async fn start() -> Self {
+        let (script, requests, violations) = Default::default();
+        let shared = Arc::new(Shared { script, requests, violations, releases: Semaphore::new(0) });
+        let inference = |format| {
+            post(move |State(shared), headers, Json(request)| async move { infer(shared, format, &headers, request) })
+        };
+        let push = async |State(shared): State<Arc<Shared>>, Json(steps): Json<Vec<Step>>| {
+            shared.script.lock().unwrap().extend(steps)
+        };
+        let router = Router::new()
+            .route("/v1/messages", inference(Format::Anthropic))
+            .route("/v1/chat/completions", inference(Format::Chat))
+            .route("/v1/responses", inference(Format::Responses))
+            // Open to all, as OpenRouter's and llama.cpp's are.
+            .route("/v1/models", get(Json(json!({"data": MODELS.map(|id| json!({"id": id}))}))))
+            .route("/script", post(push))
+            .route("/release", post(async |State(shared): State<Arc<Shared>>| shared.releases.add_permits(1)))
+            .layer(DefaultBodyLimit::disable())
+            .with_state(shared.clone());
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener.tap_io(|stream| stream.set_nodelay(true).unwrap()), router).into_future());
+        Self { url, shared }
+    }
+
+    pub fn base_url(&self, kind: &str) -> String {
+        if kind == "anthropic" { self.url.clone() } else { format!("{}/v1", self.url) }
+    }
+
+    pub fn script(&self, steps: impl IntoIterator<Item = Step>) {
+        self.shared.script.lock().unwrap().extend(steps);
+    }
+
+    pub fn release(&self) {
+        self.shared.releases.add_permits(1);
+    }
+
+    /// Every request with the right key, refused ones too.
+    pub fn requests(&self) -> Vec<Value> {
+        self.shared.requests.lock().unwrap().clone()
+    }
+
+    pub fn last_request(&self) -> String {
+        self.requests().last().unwrap().to_string()
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        let violations = self.shared.violations.lock().unwrap();
+        assert!(
+            violations.is_empty() || std::thread::panicking(),
+            "a real provider would have refused: {violations:#?}"
+        );
+    }
+}
+
+fn error(status: u16, message: &str) -> Response {
+    let body = json!({"type": "error", "error": {"type": "invalid_request_error", "message": message}});
+    (StatusCode::from_u16(status).unwrap(), [("retry-after-ms", "10")], Json(body)).into_response()
+}
+
+fn infer(shared: Arc<Shared>, format: Format, headers: &HeaderMap, request: Value) -> Response {
+    let header = |name| headers.get(name).map_or("", |value| value.to_str().unwrap());
+    let key = if format == Format::Anthropic {
+        header("x-api-key")
+    } else {
+        header("authorization").trim_start_matches("Bearer ")
+    };
+    if key != KEY {
+        return error(401, &format!("Incorrect API key provided: {key}"));
+    }
+    let Some(model) = request["model"].as_str() else { return error(400, "model: field required") };
+    let serial = {
+        let mut requests = shared.requests.lock().unwrap();
+        requests.push(request.clone());
+        requests.len()
+    };
+    if !MODELS.contains(&model) {
+        return error(404, &format!("The model `{model}` does not exist"));
+    }
+    if let Some((status, message)) = rules::quirk(format, model, &request) {
+        return error(status, message);
+    }
+    let step = rules::check(format, headers, &request)
+        .and_then(|()| Ok(shared.script.lock().unwrap().pop_front().ok_or("the script has run out")?));
+    let step = match step {
+        Ok(Step { refusal: Some((status, message)), .. }) => return error(status, &message),
+        Ok(step) => step,
+        Err(violation) => {
+            shared.violations.lock().unwrap().push(violation.clone());
+            return error(400, &violation);
+        }
+    };
+    let frames = streams::frames(format, &step, &request, serial);
+    let body = async_stream::stream! {
+        for frame in frames {
+            match frame {
+                streams::Frame::Text(text) => yield Ok(text),
+                streams::Frame::Hold => shared.releases.acquire().await.unwrap().forget(),
+                streams::Frame::Cut => {
+                    // Lets what came before be sent.
+                    tokio::task::yield_now().await;
+                    yield Err(std::io::Error::other("cut on purpose"));
+                }
+            }
+        }
+    };
+    ([("content-type", "text/event-stream")], Body::from_stream(body)).into_response()
+}

@@ -1,0 +1,172 @@
+//! A scripted step as each format streams it. Every reply uses 100 tokens in, 60 of them from the cache, and 10 out.
+
+use serde_json::{Value, json};
+
+use super::rules::{list, signature};
+use super::{Format, Step};
+
+pub enum Frame {
+    Text(String),
+    Hold,
+    Cut,
+}
+
+struct Stream<'a> {
+    format: Format,
+    step: &'a Step,
+    frames: Vec<Frame>,
+    is_over: bool,
+}
+
+impl Stream<'_> {
+    fn event(&mut self, event: Value) {
+        let name = event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
+        self.raw(format!("{name}data: {event}\n\n"));
+    }
+
+    fn raw(&mut self, text: String) {
+        if !self.is_over {
+            self.frames.push(Frame::Text(text));
+        }
+    }
+
+    /// Sends `whole` in two halves. Faults and holds come between them.
+    fn halves(&mut self, whole: &str, is_text: bool, delta: impl Fn(&str) -> Value) {
+        let (first, second) = whole.split_at(whole.floor_char_boundary(whole.len() / 2));
+        self.event(delta(first));
+        if is_text && self.step.hold {
+            self.frames.push(Frame::Hold);
+        }
+        if is_text == self.step.calls.is_empty() && (self.step.cut || self.step.overloaded) && !self.is_over {
+            let overloaded = json!({"type": "overloaded_error", "message": "Overloaded"});
+            match self.format {
+                _ if self.step.cut => self.frames.push(Frame::Cut),
+                Format::Anthropic => self.event(json!({"type": "error", "error": overloaded})),
+                Format::Chat => self.event(json!({"error": {"code": 502, "message": "Overloaded"}})),
+                Format::Responses => self.event(json!({"type": "response.failed", "response": {"error": overloaded}})),
+            }
+            self.is_over = true;
+        }
+        self.event(delta(second));
+    }
+}
+
+pub fn frames(format: Format, step: &Step, request: &Value, serial: usize) -> Vec<Frame> {
+    let mut stream = Stream { format, step, frames: Vec::new(), is_over: false };
+    match format {
+        Format::Anthropic => anthropic(&mut stream, step, request, serial),
+        Format::Chat => chat(&mut stream, step, request),
+        Format::Responses => responses(&mut stream, step, request, serial),
+    }
+    stream.frames
+}
+
+fn anthropic(stream: &mut Stream, step: &Step, request: &Value, serial: usize) {
+    let usage = |usage: Value| if step.no_usage { Value::Null } else { usage };
+    let start = |index, block| json!({"type": "content_block_start", "index": index, "content_block": block});
+    let delta = |index, delta| json!({"type": "content_block_delta", "index": index, "delta": delta});
+    let stop = |index| json!({"type": "content_block_stop", "index": index});
+    stream.event(json!({"type": "message_start", "message": {"usage": usage(json!({"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 1}))}}));
+    stream.event(json!({"type": "ping"}));
+    let mut index = 0;
+    if !step.thinking.is_empty() {
+        stream.event(start(index, json!({"type": "thinking", "thinking": "", "signature": ""})));
+        stream.event(delta(index, json!({"type": "thinking_delta", "thinking": step.thinking})));
+        let signature = signature(request, list(&request["messages"]).len(), &step.thinking);
+        stream.event(delta(index, json!({"type": "signature_delta", "signature": signature})));
+        stream.event(stop(index));
+        index += 1;
+    }
+    if !step.text.is_empty() {
+        stream.event(start(index, json!({"type": "text", "text": ""})));
+        stream.halves(&step.text, true, |text| delta(index, json!({"type": "text_delta", "text": text})));
+        stream.event(stop(index));
+        index += 1;
+    }
+    for (index, (name, arguments)) in (index..).zip(&step.calls) {
+        stream.event(start(
+            index,
+            json!({"type": "tool_use", "id": format!("toolu_{serial}_{index}"), "name": name, "input": {}}),
+        ));
+        stream
+            .halves(arguments, false, |piece| delta(index, json!({"type": "input_json_delta", "partial_json": piece})));
+        stream.event(stop(index));
+    }
+    let reason = match step {
+        Step { out_of_tokens: true, .. } => "max_tokens",
+        Step { paused: true, .. } => "pause_turn",
+        _ if step.calls.is_empty() => "end_turn",
+        _ => "tool_use",
+    };
+    stream.event(json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage(json!({"output_tokens": 10}))}));
+    stream.event(json!({"type": "message_stop"}));
+}
+
+/// As a careless compatible server would: with keep-alives, the same call ids in every reply, and `stop` after calls.
+fn chat(stream: &mut Stream, step: &Step, request: &Value) {
+    let chunk = |delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]});
+    stream.raw(": PROCESSING\n\ndata: : keepalive\n\n".to_owned());
+    stream.event(chunk(json!({"role": "assistant", "content": null, "reasoning_content": step.thinking})));
+    if !step.text.is_empty() {
+        stream.halves(&step.text, true, |text| chunk(json!({"content": text})));
+    }
+    for (index, (name, arguments)) in step.calls.iter().enumerate() {
+        stream.event(chunk(
+            json!({"tool_calls": [{"index": index, "id": format!("call_{index}"), "function": {"name": name}}]}),
+        ));
+        stream.halves(arguments, false, |piece| {
+            chunk(json!({"tool_calls": [{"index": index, "function": {"arguments": piece}}]}))
+        });
+    }
+    stream.event(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": if step.out_of_tokens { "length" } else { "stop" }}]}));
+    if request["stream_options"]["include_usage"] == true && !step.no_usage {
+        let usage =
+            json!({"prompt_tokens": 100, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": 60}});
+        stream.event(json!({"choices": [], "usage": usage}));
+    }
+    stream.raw("data: [DONE]\n\n".to_owned());
+}
+
+/// As llama.cpp does: with no `output_index`, and no event for finished arguments.
+fn responses(stream: &mut Stream, step: &Step, request: &Value, serial: usize) {
+    let mut output = Vec::new();
+    let mut done = |stream: &mut Stream, item: Value| {
+        stream.event(json!({"type": "response.output_item.done", "item": item}));
+        output.push(item);
+    };
+    stream.event(json!({"type": "response.created", "response": {"status": "in_progress", "error": null}}));
+    if !step.thinking.is_empty() {
+        stream.event(json!({"type": "response.reasoning_summary_text.delta", "delta": step.thinking}));
+        let sealed = (request["include"][0] == "reasoning.encrypted_content").then(|| format!("sealed-rs_{serial}"));
+        let summary = json!([{"type": "summary_text", "text": step.thinking}]);
+        done(
+            stream,
+            json!({"type": "reasoning", "id": format!("rs_{serial}"), "summary": summary, "encrypted_content": sealed}),
+        );
+    }
+    if !step.text.is_empty() {
+        stream.halves(&step.text, true, |text| json!({"type": "response.output_text.delta", "delta": text}));
+        done(
+            stream,
+            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step.text}]}),
+        );
+    }
+    for (index, (name, arguments)) in step.calls.iter().enumerate() {
+        let item = |arguments: &str| json!({"type": "function_call", "call_id": format!("fc_{serial}_{index}"), "name": name, "arguments": arguments});
+        stream.event(json!({"type": "response.output_item.added", "item": item("")}));
+        stream.halves(
+            arguments,
+            false,
+            |piece| json!({"type": "response.function_call_arguments.delta", "delta": piece}),
+        );
+        done(stream, item(arguments));
+    }
+    let usage = (!step.no_usage)
+        .then(|| json!({"input_tokens": 100, "output_tokens": 10, "input_tokens_details": {"cached_tokens": 60}}));
+    let (kind, details) = if step.out_of_tokens {
+        ("response.incomplete", json!({"reason": "max_output_tokens"}))
+    } else {
+        ("response.completed", Value::Null)
+    };
+    stream.event(json!({"type": kind, "response": {"output": output, "usage": usage, "incomplete_details": details}}));
+}

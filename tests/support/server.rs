@@ -1,0 +1,372 @@
+//! `ingle serve` on a data folder of its own, and ways to talk to it.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::model::{KEY, Model};
+use super::{PATIENCE, eventually};
+
+fn setting(name: &str, default: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| default.to_owned())
+}
+
+pub fn binary() -> PathBuf {
+    setting("INGLE_TEST_BINARY", env!("CARGO_BIN_EXE_ingle")).into()
+}
+
+pub fn images() -> PathBuf {
+    let images = PathBuf::from(setting("INGLE_TEST_IMAGES", concat!(env!("CARGO_TARGET_TMPDIR"), "/images")));
+    assert!(images.is_dir(), "there is no image in {}: tests/run builds it", images.display());
+    images
+}
+
+/// The driver under test.
+pub fn isolation() -> String {
+    setting("INGLE_TEST_ISOLATION", "namespace")
+}
+
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn failure(self) -> String {
+        assert_eq!(self.code, 1, "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        self.stderr
+    }
+}
+
+pub fn ingle(data: &Path, arguments: &[&str]) -> Command {
+    let mut command = Command::new(binary());
+    command.args(arguments).env("INGLE_DATA", data).env("INGLE_IMAGES", images()).env("INGLE_LISTEN", "127.0.0.1:0");
+    command.env("INGLE_ISOLATION", isolation()).env("INGLE_MACHINE_TIMEOUT", setting("INGLE_TEST_TIMEOUT", "60s"));
+    command
+        .env_remove("JOURNAL_STREAM")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
+    command
+}
+
+pub async fn run(command: &mut Command, input: &[u8]) -> Ran {
+    let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+    let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_vec());
+    tokio::spawn(async move { stdin.write_all(&input).await });
+    let output = tokio::time::timeout(PATIENCE, child.wait_with_output()).await.expect("the command ends").unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+pub fn http() -> reqwest::Client {
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(PATIENCE)
+        .build()
+        .unwrap()
+}
+
+pub struct Server {
+    process: Option<Child>,
+    pub data: PathBuf,
+    pub url: String,
+    /// The first admin's.
+    pub token: String,
+    /// Set for each start.
+    pub variables: Vec<(&'static str, String)>,
+    http: reqwest::Client,
+    scratch: tempfile::TempDir,
+}
+
+impl Server {
+    /// Not started yet.
+    pub fn new() -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        let data = scratch.path().join("data");
+        Self {
+            process: None,
+            data,
+            url: String::new(),
+            token: String::new(),
+            variables: Vec::new(),
+            http: http(),
+            scratch,
+        }
+    }
+
+    pub async fn start() -> Self {
+        let mut server = Self::new();
+        server.serve().await;
+        server
+    }
+
+    /// With an agent called `ada`, which has no model.
+    pub async fn with_agent() -> Self {
+        let server = Self::start().await;
+        server.post("/agents", json!({"name": "ada"})).await;
+        server
+    }
+
+    /// With an agent called `ada`, whose model is scripted and speaks the format `kind`.
+    pub async fn with_model(kind: &str) -> (Self, Model) {
+        let (server, model) = (Self::start().await, Model::start().await);
+        server.add_provider("test", kind, &model).await;
+        server.post("/agents", json!({"name": "ada", "model": "test/scripted"})).await;
+        (server, model)
+    }
+
+    pub async fn add_provider(&self, name: &str, kind: &str, model: &Model) {
+        self.post("/providers", json!({"name": name, "kind": kind, "base_url": model.base_url(kind), "key": KEY}))
+            .await;
+    }
+
+    pub async fn serve(&mut self) {
+        let log = File::options().create(true).append(true).open(self.scratch.path().join("log")).unwrap();
+        let mut process = self.command(&["serve"]).stderr(log).spawn().unwrap();
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let ready = lines.next_line().await.unwrap();
+        assert!(ready.is_some_and(|line| line.starts_with("Ingle is ready")), "{}", self.log());
+        self.process = Some(process);
+        self.url = format!("http://{}", self.log().rsplit("listening on ").next().unwrap().split(',').next().unwrap());
+        if self.token.is_empty() {
+            self.token = self.cli(&["token", "create"]).await.ok().trim().to_owned();
+        }
+    }
+
+    pub async fn signal(&mut self, signal: Signal) -> ExitStatus {
+        kill(self.pid(), signal).unwrap();
+        self.wait().await
+    }
+
+    pub async fn wait(&mut self) -> ExitStatus {
+        self.process.take().unwrap().wait().await.unwrap()
+    }
+
+    pub async fn restart(&mut self, signal: Signal) {
+        self.signal(signal).await;
+        self.serve().await;
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.as_ref().unwrap().id().unwrap() as i32)
+    }
+
+    /// Every process under the server, with its name.
+    pub fn descendants(&self) -> Vec<(Pid, String)> {
+        let parse = |entry: fs::DirEntry| {
+            let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+            let (pid, rest) = stat.split_once(" (")?;
+            let (name, rest) = rest.rsplit_once(") ")?;
+            Some((
+                Pid::from_raw(pid.parse().ok()?),
+                name.to_owned(),
+                Pid::from_raw(rest.split(' ').nth(1)?.parse().ok()?),
+            ))
+        };
+        let all: Vec<_> = fs::read_dir("/proc").unwrap().flatten().filter_map(parse).collect();
+        let (mut found, mut parents) = (Vec::new(), vec![self.pid()]);
+        while let Some(parent) = parents.pop() {
+            for (pid, name, _) in all.iter().filter(|(_, _, its_parent)| *its_parent == parent) {
+                found.push((*pid, name.clone()));
+                parents.push(*pid);
+            }
+        }
+        found
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.scratch.path().join("log")).unwrap_or_default()
+    }
+
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = ingle(&self.data, arguments);
+        command.envs(self.variables.clone());
+        command
+    }
+
+    pub async fn cli(&self, arguments: &[&str]) -> Ran {
+        run(&mut self.command(arguments), b"").await
+    }
+
+    /// To any path on the server, with no credentials.
+    pub fn anonymous(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.url))
+    }
+
+    pub fn api(&self, method: Method, path: &str) -> RequestBuilder {
+        self.anonymous(method, &format!("/api/v1{path}")).bearer_auth(&self.token)
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Value) -> (StatusCode, Value) {
+        let request = self.api(method, path);
+        let response = if body.is_null() { request } else { request.json(&body) }.send().await.unwrap();
+        (response.status(), response.json().await.unwrap_or_default())
+    }
+
+    pub async fn expect(&self, method: Method, path: &str, body: Value) -> Value {
+        let (status, answer) = self.call(method, path, body).await;
+        assert!(status.is_success(), "{path}: {status} {answer}");
+        answer
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        self.expect(Method::GET, path, Value::Null).await
+    }
+
+    pub async fn post(&self, path: &str, body: Value) -> Value {
+        self.expect(Method::POST, path, body).await
+    }
+
+    pub async fn set(&self, changes: Value) {
+        self.expect(Method::PATCH, "/agents/ada", changes).await;
+    }
+
+    pub async fn machine(&self) -> Value {
+        self.get("/agents/ada/machine").await
+    }
+
+    pub async fn machine_folder(&self) -> PathBuf {
+        self.data.join("machines").join(self.machine().await["id"].as_str().unwrap())
+    }
+
+    /// Starts a script in ada's machine, and returns its job's path. `options` are more fields for the job.
+    pub async fn job(&self, script: &str, mut options: Value) -> String {
+        options["command"] = json!(["bash", "-c", script]);
+        format!("/agents/ada/jobs/{}", self.post("/agents/ada/jobs", options).await["id"].as_str().unwrap())
+    }
+
+    /// A job's output from `offset`, to its end. If it is lost, the code is -1 and the reason is in `stderr`.
+    pub async fn output(&self, job: &str, offset: u64) -> Ran {
+        let lines =
+            self.api(Method::GET, &format!("{job}/output?offset={offset}")).send().await.unwrap().text().await.unwrap();
+        let mut ran = Ran { code: -1, stdout: String::new(), stderr: String::new() };
+        for line in lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+            let data = || {
+                String::from_utf8_lossy(&BASE64_STANDARD.decode(line["data"].as_str().unwrap()).unwrap()).into_owned()
+            };
+            match line["kind"].as_str().unwrap_or_else(|| panic!("{line}")) {
+                "stdout" => ran.stdout += &data(),
+                "stderr" => ran.stderr += &data(),
+                "exit" => ran.code = line["code"].as_i64().unwrap() as i32,
+                "error" => ran.stderr += line["detail"].as_str().unwrap(),
+                _ => {}
+            }
+        }
+        ran
+    }
+
+    /// Runs a script in ada's machine.
+    pub async fn sh(&self, script: &str) -> Ran {
+        self.output(&self.job(script, json!({})).await, 0).await
+    }
+
+    /// Begins a conversation with ada, and returns its path.
+    pub async fn begin(&self, text: &str) -> String {
+        format!(
+            "/conversations/{}",
+            self.post("/agents/ada/conversations", json!({"text": text})).await["conversation"].as_str().unwrap()
+        )
+    }
+
+    pub async fn send(&self, conversation: &str, text: &str) {
+        self.post(&format!("{conversation}/messages"), json!({"text": text})).await;
+    }
+
+    pub async fn events(&self, conversation: &str) -> Events {
+        Events(self.get(&format!("{conversation}/events?limit=500")).await["items"].as_array().unwrap().clone())
+    }
+
+    /// The events, once the conversation has stopped working.
+    pub async fn settled(&self, conversation: &str) -> Events {
+        eventually("the turn ends", async || (self.get(conversation).await["state"] != "working").then_some(())).await;
+        self.events(conversation).await
+    }
+
+    /// A whole first turn.
+    pub async fn turn(&self, text: &str) -> (String, Events) {
+        let conversation = self.begin(text).await;
+        let events = self.settled(&conversation).await;
+        (conversation, events)
+    }
+
+    pub async fn next_turn(&self, conversation: &str, text: &str) -> Events {
+        self.send(conversation, text).await;
+        self.settled(conversation).await
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The server's log:\n{}", self.log());
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Events(pub Vec<Value>);
+
+impl Events {
+    pub fn kinds(&self) -> String {
+        self.0.iter().map(|event| event["kind"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn of(&self, kind: &str) -> Vec<&Value> {
+        self.0.iter().filter(|event| event["kind"] == kind).collect()
+    }
+
+    /// The text of each tool result, in the order of the calls.
+    pub fn results(&self) -> Vec<&str> {
+        let mut results = self.of("tool_result");
+        results.sort_by_key(|result| result["call"].as_u64());
+        results.into_iter().map(|result| result["text"].as_str().unwrap()).collect()
+    }
+
+    /// The final reply of a turn that ended well.
+    #[track_caller]
+    pub fn reply(&self) -> &str {
+        assert_eq!(self.0.last().unwrap()["outcome"], "done", "{:#?}", self.0);
+        self.of("reply").last().unwrap()["text"].as_str().unwrap()
+    }
+
+    /// The error of a turn that failed.
+    #[track_caller]
+    pub fn error(&self) -> &str {
+        assert_eq!(self.0.last().unwrap()["outcome"], "failed", "{:#?}", self.0);
+        self.0.last().unwrap()["error"].as_str().unwrap()
+    }
+}
+
+/// Whether a process has ended. Nothing need have reaped it.
+pub fn is_gone(pid: Pid) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
+}

@@ -1,0 +1,13 @@
+// Keeps the card that shows the image's build up to date.
+
+import { one } from "./dom.js";
+
+const card = one("#image", HTMLElement);
+const source = new EventSource("/image/progress");
+
+source.onmessage = ({ data }) => {
+  /** @type {{html: string, last: boolean}} */
+  const { html, last } = JSON.parse(data);
+  card.innerHTML = html;
+  if (last) source.close();
+};
