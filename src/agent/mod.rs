@@ -48,6 +48,8 @@ pub enum Error {
     AgentExists(Name),
     #[error("{0}")]
     Invalid(&'static str),
+    #[error(transparent)]
+    Setting(#[from] crate::ids::Invalid),
     #[error("the server is stopping, or the agent was deleted. A turn that was under way goes on at the next start")]
     Interrupted,
     #[error("the file store failed: {0}")]

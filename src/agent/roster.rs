@@ -1,7 +1,5 @@
 //! The agents themselves: making, finding, changing and deleting them.
 
-use std::time::Duration;
-
 use rusqlite::{Connection, Row, params};
 
 use super::log::{self, State};
@@ -12,7 +10,6 @@ use crate::model::{Account, ModelRef};
 use crate::store::{Sql, Time};
 
 const INSTRUCTIONS_LIMIT: usize = 32 << 10;
-const IDLE_RANGE: std::ops::RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(365 * 86_400);
 
 #[derive(Debug, Clone)]
 pub struct Agent {
@@ -37,19 +34,16 @@ pub struct Changes {
     pub name: Option<Name>,
     pub instructions: Option<String>,
     pub model: Option<Option<ModelRef>>,
-    pub idle_after: Option<Duration>,
+    pub machine: machine::Changes,
 }
 
 impl Changes {
-    fn apply(self, agent: &mut Agent, machine: &mut machine::Settings) {
+    fn apply(self, agent: &mut Agent) {
         agent.name = self.name.unwrap_or_else(|| agent.name.clone());
         if let Some(instructions) = self.instructions {
             agent.instructions = instructions.trim().replace("\r\n", "\n");
         }
         agent.model = self.model.unwrap_or_else(|| agent.model.take());
-        if let Some(idle_after) = self.idle_after {
-            machine.idle_after_ms = idle_after.as_millis().try_into().unwrap_or(u64::MAX);
-        }
     }
 }
 
@@ -69,8 +63,8 @@ impl Agents {
         self.check(owner, &changes).await?;
         let (id, owner, machine, created_at) = (AgentId::random(), owner.clone(), MachineId::random(), Time::now());
         let mut agent = Agent { id, owner, name, instructions: String::new(), model: None, machine, created_at };
-        let mut settings = machine::Settings::default();
-        changes.apply(&mut agent, &mut settings);
+        let settings = machine::Settings::default().with(&changes.machine)?;
+        changes.apply(&mut agent);
 
         let Agent { id, owner, name, instructions, model, machine, created_at } = agent.clone();
         let insert = self.0.store.write(move |db| {
@@ -87,8 +81,8 @@ impl Agents {
     pub async fn update(&self, mut agent: Agent, changes: Changes) -> Result<Agent, Error> {
         self.check(&agent.owner, &changes).await?;
         let before = self.0.machines.status(&agent.machine).await?.settings;
-        let mut settings = before.clone();
-        changes.apply(&mut agent, &mut settings);
+        let settings = before.with(&changes.machine)?;
+        changes.apply(&mut agent);
 
         let Agent { id, name, instructions, model, .. } = agent.clone();
         let update = self.0.store.write(move |db| {
@@ -142,9 +136,6 @@ impl Agents {
     async fn check(&self, owner: &UserId, changes: &Changes) -> Result<(), Error> {
         if changes.instructions.as_ref().is_some_and(|text| text.len() > INSTRUCTIONS_LIMIT) {
             return Err(Error::Invalid("instructions can be at most 32 KiB. Put the rest in a file in the machine"));
-        }
-        if changes.idle_after.is_some_and(|idle| !IDLE_RANGE.contains(&idle)) {
-            return Err(Error::Invalid("the idle time must be between 1 second and 365 days"));
         }
         if let Some(Some(model)) = &changes.model {
             self.0.models.provider(owner, model.provider()).await?;

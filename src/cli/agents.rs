@@ -8,9 +8,10 @@ use reqwest::Method;
 
 use super::client::Client;
 use super::output::{Output, word};
-use super::settings::duration;
+use super::settings::{duration, mebibytes};
 use crate::http::api::agents::{AgentChanges, AgentView};
 use crate::ids::Name;
+use crate::machine;
 use crate::model::{ModelRef, UsageTotals};
 
 #[derive(clap::Subcommand)]
@@ -64,12 +65,22 @@ pub struct Options {
     /// How long its machine stays up with nothing to do [at first: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     idle_after: Option<Duration>,
+    /// How many CPUs its machine has [at first: 2]
+    #[arg(long, value_name = "N")]
+    vcpus: Option<u32>,
+    /// How much memory its machine has, such as 512M or 2G [at first: 1G]
+    #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
+    memory: Option<u32>,
 }
 
 impl Options {
     fn changes(self, name: Option<Name>) -> AgentChanges {
-        let idle_after_seconds = self.idle_after.map(|idle| idle.as_secs());
-        AgentChanges { name, model: self.model.map(Some), instructions: self.instructions, idle_after_seconds }
+        let machine = machine::Changes {
+            idle_after_seconds: self.idle_after.map(|idle| idle.as_secs().try_into().unwrap_or(u32::MAX)),
+            vcpus: self.vcpus,
+            memory_mib: self.memory,
+        };
+        AgentChanges { name, model: self.model.map(Some), instructions: self.instructions, machine }
     }
 }
 
@@ -95,7 +106,7 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
             output.table(&client.list(&["agents"]).await?, ["NAME", "MACHINE", "MODEL"], |agent: &AgentView| {
                 [
                     agent.name.to_string(),
-                    word(&agent.machine),
+                    word(&agent.machine_state),
                     agent.model.as_ref().map_or("none".to_owned(), ToString::to_string),
                 ]
             })

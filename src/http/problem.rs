@@ -111,7 +111,7 @@ impl From<agent::Error> for Problem {
             Machine(error) => error.into(),
             NoSuchAgent(_) | NoSuchConversation | NoSuchFile => Self::new(StatusCode::NOT_FOUND, error),
             AgentExists(_) => Self::new(StatusCode::CONFLICT, error),
-            Invalid(_) => Self::invalid(error),
+            Invalid(_) | Setting(_) => Self::invalid(error),
             Interrupted => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             Files(_) | Store(_) => Self::internal(error),
         }

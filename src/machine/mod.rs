@@ -12,6 +12,7 @@ mod job;
 pub mod launcher;
 mod lifecycle;
 pub mod record;
+mod settings;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -28,7 +29,7 @@ use self::image::{BuildFailed, ImageId, Images};
 pub use self::job::{Follower, JobEvent};
 use self::launcher::{Launcher, Setup};
 use self::lifecycle::{Request, Task};
-pub use self::record::Settings;
+pub use self::settings::{Changes, Settings};
 use crate::ids::MachineId;
 use crate::store::{self, Store};
 use crate::sys::{blocking, lock};

@@ -1,34 +1,11 @@
 //! The `machines` table.
 
-use std::time::Duration;
-
 use rusqlite::{Connection, Result, params};
-use serde::{Deserialize, Serialize};
 
+use super::Settings;
 use super::image::ImageId;
 use crate::ids::{MachineId, Name, UserId};
 use crate::store::{Json, Sql, value};
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Settings {
-    /// How long it stays up with nothing to do.
-    pub idle_after_ms: u64,
-    pub vcpus: u8,
-    pub memory_mib: u32,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self { idle_after_ms: 5 * 60 * 1000, vcpus: 2, memory_mib: 1024 }
-    }
-}
-
-impl Settings {
-    pub fn idle_after(&self) -> Duration {
-        Duration::from_millis(self.idle_after_ms)
-    }
-}
 
 pub struct Record {
     pub hostname: String,

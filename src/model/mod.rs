@@ -98,12 +98,8 @@ impl Models {
                 }
                 Err(failure) => failure,
             };
-            // llama.cpp refuses an image with a 500, and OpenRouter with a 404.
-            let may_be_a_feature = matches!(failure.cause, Cause::Rejected | Cause::Busy(None) | Cause::NotFound);
-            if may_be_a_feature
-                && let Some(lesser) =
-                    quirks.without(endpoint.kind, &failure.detail, images(&call.prompt).next().is_some())
-            {
+            let has_images = images(&call.prompt).next().is_some();
+            if let Some(lesser) = quirks.without(endpoint.kind, &failure, has_images) {
                 quirks = lesser;
                 emit(Delta::Retrying(""));
                 continue;

@@ -4,6 +4,7 @@
 //! name, it is dropped and the request made again.
 
 use super::Kind;
+use super::failure::{Cause, Failure};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Quirks {
@@ -39,15 +40,17 @@ impl Default for Quirks {
 }
 
 impl Quirks {
-    /// These quirks less the feature that `complaint` is about, if it is about one. Each step drops something for good,
+    /// These quirks less the feature that `failure` is about, if it is about one. Each step drops something for good,
     /// so the steps end.
-    pub fn without(self, kind: Kind, complaint: &str, has_images: bool) -> Option<Self> {
-        let complaint = complaint.to_lowercase();
+    pub fn without(self, kind: Kind, failure: &Failure, has_images: bool) -> Option<Self> {
+        let complaint = failure.detail.to_lowercase();
         let about = |words: &[&str]| words.iter().any(|word| complaint.contains(word));
         let lesser = match kind {
+            // Whatever the status: llama.cpp refuses an image with a 500, and OpenRouter with a 404.
             _ if self.images && has_images && about(&["image", "vision", "multimodal", "multi-modal"]) => {
                 Self { images: false, ..self }
             }
+            _ if failure.cause != Cause::Rejected => self,
             _ if self.replay && about(&["signature", "could not be verified", "could not be decrypted"]) => {
                 Self { replay: false, ..self }
             }

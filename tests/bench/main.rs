@@ -1,1 +1,91 @@
-fn main() {}
+//! The figures in `docs/performance.md`: `cargo bench`, as root, after `tests/run` has built the image.
+
+#![allow(dead_code, clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::time::{Duration, Instant};
+
+use eventsource_stream::Eventsource;
+use futures_util::StreamExt;
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use reqwest::Method;
+use serde_json::Value;
+use support::Server;
+use support::model::{Model, Step, bash, say};
+
+const STARTS: usize = 21;
+const TURNS: usize = 101;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let (mut server, model) = Server::with_model("anthropic").await;
+    starts(&mut server).await;
+    println!("{:<44}{:>8.1} MB", "idle: server and launcher, resident", resident_mb(&server));
+    turns(&server, &model).await;
+    println!("{:<44}{:>8} bytes", "a first request, prompt and tools included", model.requests()[0].to_string().len());
+    server.post("/agents/ada/machine/stop", Value::Null).await;
+    println!("{:<44}{:>8.1} MB", "idle again, after those turns", resident_mb(&server));
+}
+
+fn report(what: &str, mut times: Vec<Duration>) {
+    times.sort();
+    let at = |percent: usize| times[(times.len() - 1) * percent / 100].as_secs_f64() * 1000.0;
+    println!("{what:<44}{:>8.1} ms median, {:.1} at the 95th percentile, of {}", at(50), at(95), times.len());
+}
+
+fn resident_mb(server: &Server) -> f64 {
+    let kib = |pid: Pid| -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+    };
+    server.descendants().into_iter().map(|(pid, _)| pid).chain([server.pid()]).map(kib).sum::<f64>() * 1024.0 / 1e6
+}
+
+async fn starts(server: &mut Server) {
+    let mut times = Vec::new();
+    for _ in 0..STARTS {
+        server.signal(Signal::SIGTERM).await;
+        let start = Instant::now();
+        server.serve().await;
+        server.anonymous(Method::GET, "/healthz").send().await.unwrap().error_for_status().unwrap();
+        times.push(start.elapsed());
+    }
+    report("from exec to a 200 from /healthz", times);
+}
+
+async fn turns(server: &Server, model: &Model) {
+    let (mut first_text, mut whole_turn) = (Vec::new(), Vec::new());
+    for _ in 0..TURNS {
+        first_text.push(
+            time_turn(server, model, vec![say("Hello.")], |data| {
+                data["text"].as_str().is_some_and(|text| text.starts_with("Hel"))
+            })
+            .await,
+        );
+        whole_turn.push(
+            time_turn(server, model, vec![bash("echo hi"), say("Done.")], |data| data["kind"] == "turn_end").await,
+        );
+    }
+    report("from a message to its first streamed text", first_text);
+    report("a whole turn with one shell call", whole_turn);
+}
+
+/// Times the second turn of a new conversation, as a page that is watching sees it.
+async fn time_turn(server: &Server, model: &Model, script: Vec<Step>, is_goal: impl Fn(&Value) -> bool) -> Duration {
+    model.script([bash("true"), say("Ready.")].into_iter().chain(script));
+    let (conversation, before) = server.turn("Get ready").await;
+    let stream =
+        server.api(Method::GET, &format!("{conversation}/stream?after={}", before.0.len())).send().await.unwrap();
+    let mut events = stream.bytes_stream().eventsource();
+
+    let start = Instant::now();
+    server.send(&conversation, "Go").await;
+    while !is_goal(&serde_json::from_str(&events.next().await.unwrap().unwrap().data).unwrap()) {}
+    let elapsed = start.elapsed();
+    let events = server.settled(&conversation).await;
+    assert!(!events.reply().is_empty() && events.of("tool_result").iter().all(|result| result["is_error"] == false));
+    elapsed
+}

@@ -174,7 +174,7 @@ async fn changed_instructions_arrive_as_a_message_and_the_prefix_stays_as_it_was
 #[tokio::test]
 async fn a_machine_stops_when_idle_but_not_under_a_job() {
     let server = Server::with_agent().await;
-    server.post("/agents", json!({"name": "clock", "idle_after_seconds": 2})).await;
+    server.post("/agents", json!({"name": "clock", "machine": {"idle_after_seconds": 2}})).await;
     let job = server.job("read -r", json!({"stdin": true})).await;
     server.cli(&["agent", "set", "ada", "--idle-after", "1s"]).await.ok();
 

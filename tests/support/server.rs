@@ -34,6 +34,11 @@ pub fn isolation() -> String {
     setting("INGLE_TEST_ISOLATION", "namespace")
 }
 
+/// QEMU's emulated AMD-V crashes guests that have two CPUs, now and then.
+pub fn small_machine() -> Value {
+    json!({"vcpus": 1, "memory_mib": 256})
+}
+
 pub struct Ran {
     pub code: i32,
     pub stdout: String,
@@ -128,7 +133,7 @@ impl Server {
     /// With an agent called `ada`, which has no model.
     pub async fn with_agent() -> Self {
         let server = Self::start().await;
-        server.post("/agents", json!({"name": "ada"})).await;
+        server.post("/agents", json!({"name": "ada", "machine": small_machine()})).await;
         server
     }
 
@@ -136,7 +141,7 @@ impl Server {
     pub async fn with_model(kind: &str) -> (Self, Model) {
         let (server, model) = (Self::start().await, Model::start().await);
         server.add_provider("test", kind, &model).await;
-        server.post("/agents", json!({"name": "ada", "model": "test/scripted"})).await;
+        server.post("/agents", json!({"name": "ada", "model": "test/scripted", "machine": small_machine()})).await;
         (server, model)
     }
 

@@ -1,7 +1,5 @@
 //! Agents.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
@@ -34,23 +32,15 @@ pub struct AgentView {
     pub name: Name,
     pub model: Option<ModelRef>,
     pub instructions: String,
-    pub idle_after_seconds: u64,
-    pub machine: machine::State,
+    pub machine: machine::Settings,
+    pub machine_state: machine::State,
     pub created_at: Time,
 }
 
 async fn view(machines: &Machines, agent: Agent) -> Result<AgentView> {
     let status = machines.status(&agent.machine).await?;
     let Agent { id, name, model, instructions, created_at, .. } = agent;
-    Ok(AgentView {
-        id,
-        name,
-        model,
-        instructions,
-        idle_after_seconds: status.settings.idle_after().as_secs(),
-        machine: status.state,
-        created_at,
-    })
+    Ok(AgentView { id, name, model, instructions, machine: status.settings, machine_state: status.state, created_at })
 }
 
 /// What is left out stays as it is, or for a new agent, takes its default.
@@ -63,8 +53,8 @@ pub struct AgentChanges {
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub model: Option<Option<ModelRef>>,
     pub instructions: Option<String>,
-    /// How long its machine stays up with nothing to do.
-    pub idle_after_seconds: Option<u64>,
+    #[serde(default)]
+    pub machine: machine::Changes,
 }
 
 /// Tells a field that is null from one that is absent.
@@ -73,8 +63,8 @@ fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(field: D) -> Result<O
 }
 
 impl From<AgentChanges> for Changes {
-    fn from(AgentChanges { name, model, instructions, idle_after_seconds }: AgentChanges) -> Self {
-        Self { name, model, instructions, idle_after: idle_after_seconds.map(Duration::from_secs) }
+    fn from(AgentChanges { name, model, instructions, machine }: AgentChanges) -> Self {
+        Self { name, model, instructions, machine }
     }
 }
 

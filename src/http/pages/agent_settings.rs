@@ -37,7 +37,7 @@ struct Fields {
     /// Typed in, for a model that its provider does not list. It wins over `model`.
     other_model: String,
     instructions: String,
-    idle_after_seconds: Option<u64>,
+    idle_after_seconds: Option<u32>,
 }
 
 impl Fields {
@@ -47,7 +47,7 @@ impl Fields {
             name: Some(self.name.parse()?),
             model: Some(model.map(|model| model.parse()).transpose()?),
             instructions: Some(self.instructions.clone()),
-            idle_after: self.idle_after_seconds.map(Duration::from_secs),
+            machine: machine::Changes { idle_after_seconds: self.idle_after_seconds, ..machine::Changes::default() },
         })
     }
 }
@@ -145,8 +145,8 @@ impl Settings {
     }
 
     /// Each in seconds and in words, and whether it is the present one.
-    fn idle_choices(&self) -> Vec<(u64, String, bool)> {
-        let present = self.form.fields.idle_after_seconds.unwrap_or(self.machine.settings.idle_after().as_secs());
+    fn idle_choices(&self) -> Vec<(u32, String, bool)> {
+        let present = self.form.fields.idle_after_seconds.unwrap_or(self.machine.settings.idle_after_seconds);
         let all = std::collections::BTreeSet::from([60, 300, 1800, 7200, 86_400, present]);
         all.into_iter().map(|seconds| (seconds, words::span(seconds), seconds == present)).collect()
     }

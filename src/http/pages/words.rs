@@ -80,7 +80,7 @@ pub fn grouped(number: &i64) -> String {
 }
 
 /// In the largest unit that divides it.
-pub fn span(seconds: u64) -> String {
+pub fn span(seconds: u32) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let (size, unit) = units.into_iter().find(|(size, _)| seconds.is_multiple_of(*size)).unwrap_or((1, "second"));
     format!("{} {unit}{}", seconds / size, if seconds == size { "" } else { "s" })

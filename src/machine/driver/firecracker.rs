@@ -66,7 +66,7 @@ impl Driver for Firecracker {
 
 async fn configure(vmm: &mut Vmm, settings: &Settings) -> io::Result<()> {
     let machine = MachineConfiguration {
-        vcpu_count: settings.vcpus.into(),
+        vcpu_count: settings.vcpus as isize,
         mem_size_mib: settings.memory_mib as isize,
         cpu_template: None,
         smt: None,

@@ -62,7 +62,7 @@ pub fn run(setup: &Setup, launch: &Launch, id: u32) -> io::Result<()> {
         .args(["--id", launch.machine.as_str(), "--uid", &id, "--gid", &id, "--chroot-base-dir", ingle_guest::STAGE])
         .arg("--exec-file")
         .arg(&firecracker)
-        .args(["--", "--level", "warn", "--api-sock", &format!("{}/{}", paths::CHANNEL, folder::API_SOCKET)])
+        .args(["--", "--level", "error", "--api-sock", &format!("{}/{}", paths::CHANNEL, folder::API_SOCKET)])
         .env_clear()
         .stdout(io::stderr())
         .status()

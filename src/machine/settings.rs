@@ -1,0 +1,58 @@
+//! What can be set for each machine.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Invalid;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(default)]
+#[schema(as = MachineSettings)]
+pub struct Settings {
+    /// How long it stays up with nothing to do.
+    pub idle_after_seconds: u32,
+    pub vcpus: u32,
+    pub memory_mib: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { idle_after_seconds: 300, vcpus: 2, memory_mib: 1024 }
+    }
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = MachineChanges)]
+pub struct Changes {
+    pub idle_after_seconds: Option<u32>,
+    pub vcpus: Option<u32>,
+    pub memory_mib: Option<u32>,
+}
+
+impl Settings {
+    pub fn idle_after(&self) -> Duration {
+        Duration::from_secs(self.idle_after_seconds.into())
+    }
+
+    pub fn with(&self, changes: &Changes) -> Result<Self, Invalid> {
+        Ok(Self {
+            idle_after_seconds: within(changes.idle_after_seconds, 1..=365 * 86_400, "the idle time in seconds")?
+                .unwrap_or(self.idle_after_seconds),
+            vcpus: within(changes.vcpus, 1..=32, "the number of vCPUs")?.unwrap_or(self.vcpus),
+            memory_mib: within(changes.memory_mib, 256..=1 << 20, "the memory in MiB")?.unwrap_or(self.memory_mib),
+        })
+    }
+}
+
+fn within(value: Option<u32>, range: RangeInclusive<u32>, what: &str) -> Result<Option<u32>, Invalid> {
+    match value {
+        Some(value) if !range.contains(&value) => {
+            Err(Invalid(format!("{what} must be from {} to {}", range.start(), range.end())))
+        }
+        _ => Ok(value),
+    }
+}

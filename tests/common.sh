@@ -1,0 +1,28 @@
+# shellcheck shell=bash
+# What tests/run and tests/lab share. To be sourced at the top of the repository.
+
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+images=$target/tmp/images
+if [[ $EUID -eq 0 ]]; then as_root=(env env); else as_root=(sudo env); fi
+
+need_packages() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  [[ ${#missing[@]} -gt 0 ]] || return 0
+  # One unreachable source that the tests don't need is no reason to stop.
+  "${as_root[@]}" apt-get update -qq || true
+  "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+need_node_modules() {
+  [[ tests/browser/node_modules -nt tests/browser/package-lock.json ]] || npm ci --prefix tests/browser --no-audit --no-fund
+}
+
+need_image() {
+  need_packages mmdebstrap debian-archive-keyring squashfs-tools zstd e2fsprogs
+  cargo test --locked --no-run --quiet
+  mkdir -p "$target/tmp"
+  "${as_root[@]}" "$target/debug/ingle" image build --data "$target/tmp" --images "$images"
+}
