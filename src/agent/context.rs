@@ -11,6 +11,10 @@ use crate::ids::Digest;
 use crate::model::{CallResult, Image, Message, Part};
 
 const SHORTENED_RESULT: usize = 300;
+const SHORTENED_MESSAGE: usize = 2000;
+
+/// About what an image costs, in bytes of text.
+const IMAGE_WEIGHT: usize = 6000;
 
 /// The trim in force, and where it was made.
 fn trim(events: &[Event]) -> (Trim, Seq) {
@@ -31,7 +35,7 @@ pub fn changed_instructions(events: &[Event]) -> Option<&str> {
 
 /// The images that [`messages`] will want.
 pub fn images(events: &[Event]) -> impl Iterator<Item = &Digest> {
-    let (Trim { from, whole_from }, _) = trim(events);
+    let (Trim { from, whole_from, .. }, _) = trim(events);
     events.iter().filter(move |event| event.seq >= from.max(whole_from)).filter_map(|event| match &event.body {
         Body::ToolResult(result) => result.image.as_ref(),
         _ => None,
@@ -48,7 +52,16 @@ pub fn messages(events: &[Event], images: &HashMap<Digest, Image>) -> Vec<Messag
     }
     for (index, event) in events.iter().enumerate() {
         match &event.body {
-            Body::Message { text } if command(text).is_none() => context.say(event, text.clone()),
+            Body::Message { text } if command(text).is_none() => {
+                context.say(
+                    event,
+                    if event.seq < trim.whole_messages_from {
+                        shortened(text, SHORTENED_MESSAGE)
+                    } else {
+                        text.clone()
+                    },
+                );
+            }
             Body::Instructions { text } => context.say(event, new_instructions(text)),
             Body::ToolResult(result) => context.tell_of_command(event, result, events),
             // Thinking is signed over all that came before it, which a trim has changed.
@@ -176,29 +189,46 @@ impl<'a> Context<'a> {
     }
 
     fn text(&self, seq: Seq, result: &ToolResult) -> String {
-        if seq >= self.trim.whole_from || result.text.len() <= SHORTENED_RESULT {
-            return result.text.clone();
-        }
-        let start = &result.text[..result.text.floor_char_boundary(SHORTENED_RESULT)];
-        format!("{start}\n[The rest is left out, to fit your context window. Ask for less at a time.]")
+        if seq < self.trim.whole_from { shortened(&result.text, SHORTENED_RESULT) } else { result.text.clone() }
     }
 }
 
-/// How to show the model less: leave out the older half of the turns before `current`, or if there are none, shorten
-/// the tool results so far. `None` if there is nothing left to give up.
+fn shortened(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    format!("{}\n[The rest is left out, to fit your context window.]", &text[..text.floor_char_boundary(limit)])
+}
+
+/// How to show the model less, when the turn that began at `current` does not fit. `None` if nothing is left to give up.
+///
+/// First what was long in earlier turns is shortened. Then either the older half of them is left out, or this turn's
+/// results are shortened: whichever saves more.
 pub fn tighter_trim(events: &[Event], current: Seq) -> Option<Trim> {
     let (trim, _) = trim(events);
-    let shown = || events.iter().filter(|event| event.seq >= trim.from);
-    let starts: Vec<_> =
-        shown().filter(|event| event.seq <= current && matches!(event.body, Body::Message { .. })).skip(1).collect();
-    if let Some(middle) = starts.get(starts.len() / 2) {
-        return Some(Trim { from: middle.seq, ..trim });
-    }
-    let is_bulky = |event: &&Event| matches!(&event.body, Body::ToolResult(result) if result.text.len() > SHORTENED_RESULT || result.image.is_some());
-    shown()
-        .rfind(is_bulky)
-        .filter(|last| last.seq >= trim.whole_from)
-        .map(|last| Trim { whole_from: last.seq + 1, ..trim })
+    let starts = events
+        .iter()
+        .filter(|event| (trim.from..=current).contains(&event.seq) && matches!(event.body, Body::Message { .. }));
+    let starts: Vec<_> = starts.skip(1).map(|event| event.seq).collect();
+    let earlier_shortened = Trim { whole_from: trim.whole_from.max(current), whole_messages_from: current, ..trim };
+    let halved = Trim { from: starts.get(starts.len() / 2).copied().unwrap_or(trim.from), ..trim };
+    let all_shortened = Trim { whole_from: events.last()?.seq + 1, ..trim };
+    let smallest = std::cmp::min_by_key(halved, all_shortened, |trim| weight(events, *trim));
+    [earlier_shortened, smallest].into_iter().find(|tighter| weight(events, *tighter) < weight(events, trim))
+}
+
+/// Roughly how many bytes the model is shown under `trim`.
+fn weight(events: &[Event], trim: Trim) -> usize {
+    let weigh = |event: &Event| match &event.body {
+        Body::Message { text } if event.seq < trim.whole_messages_from => text.len().min(SHORTENED_MESSAGE),
+        Body::Message { text } => text.len(),
+        Body::ToolResult(result) if event.seq < trim.whole_from => result.text.len().min(SHORTENED_RESULT),
+        Body::ToolResult(result) => result.text.len() + result.image.as_ref().map_or(0, |_| IMAGE_WEIGHT),
+        Body::Reply { reply, .. } => reply.text().len(),
+        Body::ToolCall(call) => call.arguments.len(),
+        _ => 0,
+    };
+    events.iter().filter(|event| event.seq >= trim.from).map(weigh).sum()
 }
 
 #[cfg(test)]
@@ -237,7 +267,7 @@ mod tests {
     }
 
     #[test]
-    fn trimming_drops_old_turns_then_shortens_results_then_gives_up() {
+    fn trimming_gives_up_what_is_largest_first_and_then_gives_up() {
         let long = "x".repeat(5000);
         let mut bodies = vec![
             message("old"),
@@ -253,11 +283,11 @@ mod tests {
             bodies.push(Body::Trim(trim));
             trims.push((trim.from, trim.whole_from));
         }
-        assert_eq!(trims, [(4, 0), (4, 8)]);
+        assert_eq!(trims, [(0, 8), (4, 8)]);
         // Two parts, because the thinking is gone.
         assert_eq!(
             outline(&log(bodies)),
-            ["[Earlier messages are left out, to fit your context window.]\n\nnew", "2 parts", "a=376;"]
+            ["[Earlier messages are left out, to fit your context window.]\n\nnew", "2 parts", "a=352;"]
         );
     }
 }

@@ -85,6 +85,8 @@ pub struct Trim {
     pub from: Seq,
     /// Tool results before this one are shortened.
     pub whole_from: Seq,
+    /// And so are long messages before this one.
+    pub whole_messages_from: Seq,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -94,6 +96,9 @@ pub enum Outcome {
     Stopped,
     Failed,
 }
+
+/// What the user is told of a [`Trim`].
+pub const TRIMMED: &str = "The model's context was full, so it is now shown less of what came before.";
 
 /// The command in a message that is one.
 pub fn command(message: &str) -> Option<&str> {

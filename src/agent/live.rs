@@ -26,6 +26,8 @@ pub struct Now {
 pub struct Draft {
     /// Changes when the draft starts again. Until then, its text and thinking only grow.
     pub serial: u64,
+    /// The last event that the model was shown.
+    pub saw: Seq,
     pub text: String,
     pub thinking: String,
     /// What is being waited for.
@@ -34,7 +36,7 @@ pub struct Draft {
 
 impl Draft {
     pub fn clear(&mut self) {
-        *self = Self { serial: self.serial + 1, ..Self::default() };
+        *self = Self { serial: self.serial + 1, saw: self.saw, ..Self::default() };
     }
 
     pub fn apply(&mut self, delta: Delta) {

@@ -27,7 +27,7 @@ pub use self::live::Draft;
 use self::log::Beginning;
 pub use self::log::{Conversation, State};
 pub use self::roster::{Agent, Changes};
-pub use self::watch::{AnswerPiece, Update};
+pub use self::watch::{AnswerPiece, Ending, Update};
 use crate::ids::{ConversationId, Digest, Name, UserId};
 use crate::machine::{self, Machines};
 use crate::model::{self, Models, Preamble};

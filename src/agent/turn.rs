@@ -18,6 +18,7 @@ use super::tools::{self, Workbench};
 use super::{Agent, Agents, Error, context, roster};
 use crate::ids::{ConversationId, Digest};
 use crate::model::{self, Completion, Image, ModelRef, Prompt, Reply, Stop};
+use crate::store::Time;
 
 const NO_MODEL: &str = "This agent has no model yet, so your message waits for one. \
     Meanwhile, a message that starts with ! runs as a command in its machine.";
@@ -99,17 +100,27 @@ impl Turn {
         }
         let Some(model) = self.agent.model.clone() else { return Ok(()) };
         let (saw, asked) = (self.last_seq(), Loose::in_log(&self.events).messages());
-        let error = match self.complete(&model).await {
-            Ok(reply) => return self.append(reply_events(saw, reply)).await,
-            Err(model::Error::Store(error)) => return Err(error.into()),
-            Err(error) => error,
+        self.live.now.send_modify(|now| now.draft.saw = saw);
+        // A trim is tried out before it is logged, so that one that does not help costs the conversation nothing.
+        let (logged, mut trim) = (self.events.len(), None);
+        let outcome = loop {
+            let outcome = self.complete(&model).await;
+            let overflowed = matches!(outcome, Err(model::Error::Overflow(_)));
+            let current = asked.first().copied().unwrap_or(saw);
+            let Some(tighter) = overflowed.then(|| context::tighter_trim(&self.events, current)).flatten() else {
+                break outcome;
+            };
+            self.events.truncate(logged);
+            self.events.push(Event { seq: saw + 1, at: Time::now(), body: Body::Trim(tighter) });
+            self.live.now.send_modify(|now| now.draft.clear());
+            trim = Some(Body::Trim(tighter));
         };
-        if let model::Error::Overflow(_) = error
-            && let Some(trim) = context::tighter_trim(&self.events, asked.first().copied().unwrap_or(saw))
-        {
-            return self.append(vec![Body::Trim(trim)]).await;
+        self.events.truncate(logged);
+        match outcome {
+            Ok(reply) => self.append(trim.into_iter().chain(reply_events(saw, reply)).collect()).await,
+            Err(model::Error::Store(error)) => Err(error.into()),
+            Err(error) => self.end(Outcome::Failed, asked, Some(error.to_string())).await,
         }
-        self.end(Outcome::Failed, asked, Some(error.to_string())).await
     }
 
     async fn complete(&mut self, model: &ModelRef) -> Result<Reply, model::Error> {
@@ -181,7 +192,7 @@ impl Turn {
 
     /// The state that the conversation comes to rest in if `bodies` are logged, or `None` if there is more to do.
     fn state_after(&mut self, bodies: &[Body]) -> Option<State> {
-        let (length, at) = (self.events.len(), crate::store::Time::now());
+        let (length, at) = (self.events.len(), Time::now());
         let numbered: Vec<_> =
             (self.last_seq() + 1..).zip(bodies).map(|(seq, body)| Event { seq, at, body: body.clone() }).collect();
         self.events.extend(numbered);

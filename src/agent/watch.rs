@@ -11,7 +11,7 @@ use super::event::{Asker, Body, Event, Outcome, Seq};
 use super::live::Draft;
 use super::log::{self, State};
 use super::{Agents, Conversation, Error, tools};
-use crate::model::Usage;
+use crate::model::{Stop, Usage};
 
 const BATCH: u32 = 200;
 
@@ -36,8 +36,21 @@ pub enum AnswerPiece {
     Text { text: String },
     /// The agent is using a tool, or Ingle has something to say.
     Progress { text: String },
-    /// The last piece. With no `outcome`, the message is stored and waits for the agent to be given a model.
-    End { outcome: Option<Outcome>, error: Option<String>, prompt_tokens: u64, completion_tokens: u64 },
+    /// The last piece.
+    End(Ending),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Ending {
+    /// Null if the message is stored, and waits for the agent to be given a model.
+    pub outcome: Option<Outcome>,
+    pub error: Option<String>,
+    /// The whole answer as it was logged. The pieces may also have held a reply that was cut off and begun again.
+    pub text: String,
+    /// Why the model's last reply ended.
+    pub stop: Option<Stop>,
+    pub prompt_tokens: u64,
+    pub completion_tokens: u64,
 }
 
 impl Agents {
@@ -96,7 +109,7 @@ impl Agents {
             let mut answer = Answer { message, ..Answer::default() };
             for await update in updates {
                 if let Some(piece) = answer.take(update?) {
-                    let is_last = matches!(piece, AnswerPiece::End { .. });
+                    let is_last = matches!(piece, AnswerPiece::End(_));
                     yield piece;
                     if is_last {
                         return;
@@ -117,8 +130,7 @@ struct Answer {
     /// How much of the reply that is being written has been passed on.
     passed_on: String,
     has_spoken: bool,
-    prompt_tokens: u64,
-    completion_tokens: u64,
+    ending: Ending,
 }
 
 impl Answer {
@@ -128,7 +140,7 @@ impl Answer {
             Update::Draft(draft) if draft.activity.starts_with("Trying") => {
                 return Some(AnswerPiece::Progress { text: draft.activity });
             }
-            Update::Draft(draft) if !self.is_command => return self.speak(&draft.text),
+            Update::Draft(draft) if !self.is_command && draft.saw >= self.message => return self.speak(&draft.text),
             Update::State(State::Waiting) => return Some(self.end(None, None)),
             _ => return None,
         };
@@ -136,14 +148,13 @@ impl Answer {
             Body::Message { text } if event.seq == self.message => {
                 self.is_command = super::event::command(&text).is_some()
             }
-            Body::Reply { reply, .. } if !self.is_command => {
+            Body::Reply { saw, reply } if !self.is_command && saw >= self.message => {
                 let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, .. } = reply.usage;
-                self.prompt_tokens +=
+                self.ending.prompt_tokens +=
                     [input_tokens, cache_read_tokens, cache_write_tokens].map(u64::from).iter().sum::<u64>();
-                self.completion_tokens += u64::from(output_tokens);
-                let rest = self.speak(&reply.text());
-                self.passed_on.clear();
-                return rest;
+                self.ending.completion_tokens += u64::from(output_tokens);
+                self.ending.stop = Some(reply.stop);
+                return self.conclude(&reply.text());
             }
             Body::ToolCall(call) if call.asked_by == Asker::User(self.message) => self.command_call = Some(event.seq),
             Body::ToolCall(call) => {
@@ -151,8 +162,9 @@ impl Answer {
             }
             Body::ToolResult(result) if Some(result.call) == self.command_call => {
                 self.command_failed = result.is_error;
-                return self.speak(&result.text);
+                return self.conclude(&result.text);
             }
+            Body::Trim(_) => return Some(AnswerPiece::Progress { text: super::event::TRIMMED.to_owned() }),
             Body::Notice { text } => return Some(AnswerPiece::Progress { text }),
             Body::TurnEnd { outcome: Outcome::Done, settles, .. }
                 if self.command_failed && settles.contains(&self.message) =>
@@ -181,12 +193,16 @@ impl Answer {
         Some(AnswerPiece::Text { text })
     }
 
-    fn end(&self, outcome: Option<Outcome>, error: Option<String>) -> AnswerPiece {
-        AnswerPiece::End {
-            outcome,
-            error,
-            prompt_tokens: self.prompt_tokens,
-            completion_tokens: self.completion_tokens,
-        }
+    /// Takes a reply, or a command's output, that has been logged.
+    fn conclude(&mut self, whole: &str) -> Option<AnswerPiece> {
+        let gap = if self.ending.text.is_empty() || whole.is_empty() { "" } else { "\n\n" };
+        self.ending.text.extend([gap, whole]);
+        let rest = self.speak(whole);
+        self.passed_on.clear();
+        rest
+    }
+
+    fn end(&mut self, outcome: Option<Outcome>, error: Option<String>) -> AnswerPiece {
+        AnswerPiece::End(Ending { outcome, error, ..std::mem::take(&mut self.ending) })
     }
 }

@@ -99,6 +99,8 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         Command::Set { name, rename, no_model, options } => {
             let mut changes = options.changes(rename);
             changes.model = changes.model.or(no_model.then_some(None));
+            let is_empty = serde_json::to_value(&changes)? == serde_json::to_value(AgentChanges::default())?;
+            ensure!(!is_empty, "say what to change. `ingle agent set --help` lists what can be");
             let agent: AgentView = client.call(Method::PATCH, &["agents", &name], &changes).await?;
             output.result(&agent, format_args!("Changed {}.", agent.name))
         }

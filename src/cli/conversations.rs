@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::client::Client;
 use super::output::{self, Output, word};
-use crate::agent::event::Outcome;
-use crate::agent::{AnswerPiece, Conversation};
+use crate::agent::event::{Outcome, TRIMMED};
+use crate::agent::{AnswerPiece, Conversation, Ending};
 use crate::http::api::agents::AgentView;
 use crate::http::api::conversations::{NewMessage, Sent};
 use crate::http::api::events::{EventBody, EventView};
@@ -54,8 +54,8 @@ pub async fn ask(client: Client, output: Output, Ask { agent, text, conversation
     let mut pieces = client
         .lines(client.request(Method::GET, &["conversations", id, "messages", &sent.seq.to_string(), "answer"]))
         .await?;
-    let (mut reply, mut mid_line) = (String::new(), false);
-    let (outcome, error) = loop {
+    let mut mid_line = false;
+    let Ending { outcome, error, text, .. } = loop {
         let piece = pieces.try_next().await;
         if mid_line && !matches!(piece, Ok(Some(AnswerPiece::Text { .. }))) {
             output::text("\n")?;
@@ -71,19 +71,18 @@ pub async fn ask(client: Client, output: Output, Ask { agent, text, conversation
                     )?;
                     mid_line = !text.ends_with('\n');
                 }
-                reply.push_str(&text);
             }
             Some(AnswerPiece::Progress { text }) => {
                 output::note(format_args!("· {text}"));
                 mid_line = false;
             }
-            Some(AnswerPiece::End { outcome, error, .. }) => break (outcome, error),
+            Some(AnswerPiece::End(ending)) => break ending,
             None => bail!("the reply was cut off"),
         }
     };
     if output.json {
         output.result(
-            &json!({"conversation": id, "seq": sent.seq, "text": reply, "outcome": outcome, "error": error}),
+            &json!({"conversation": id, "seq": sent.seq, "text": text, "outcome": outcome, "error": error}),
             "",
         )?;
     }
@@ -134,6 +133,7 @@ fn paragraph(conversation: &Conversation, event: &EventBody) -> Option<String> {
         EventBody::ToolResult { text, .. } => {
             text.lines().map(|line| format!("  │ {line}")).collect::<Vec<_>>().join("\n")
         }
+        EventBody::Trim => format!("({TRIMMED})"),
         EventBody::Notice { text } => format!("({text})"),
         EventBody::TurnEnd { error: Some(error), .. } => format!("(Failed: {error})"),
         EventBody::TurnEnd { outcome: Outcome::Stopped, .. } => "(Stopped.)".to_owned(),

@@ -25,7 +25,7 @@ pub enum Command {
         #[arg(long, value_name = "URL")]
         base_url: BaseUrl,
     },
-    /// Replace a provider's key with the one on standard input
+    /// Replace a provider's key with the one on standard input. If that is empty, the key is kept
     Set {
         name: String,
         /// And its address

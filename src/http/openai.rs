@@ -19,12 +19,16 @@ use serde_json::{Value, json};
 use super::Services;
 use super::problem::{Problem, Result, dress};
 use crate::agent::event::{Outcome, command};
-use crate::agent::{Agent, Agents, AnswerPiece, Conversation};
+use crate::agent::{Agent, Agents, AnswerPiece, Conversation, Ending};
 use crate::auth::User;
 use crate::ids::Digest;
+use crate::model::Stop;
 
 pub fn router() -> Router<Services> {
-    Router::new().route("/models", get(models)).route("/chat/completions", post(complete))
+    Router::new()
+        .route("/models", get(models))
+        .route("/models/{agent}", get(async |user: User, agent: Agent| Json(as_model(&user, &agent))))
+        .route("/chat/completions", post(complete))
 }
 
 pub async fn dress_error(response: Response) -> Response {
@@ -38,10 +42,12 @@ fn error_body(problem: &Problem) -> Value {
 }
 
 async fn models(State(agents): State<Agents>, user: User) -> Result<Json<Value>> {
-    let model = |agent: Agent| json!({"id": agent.name, "object": "model", "created": agent.created_at.0.as_second(), "owned_by": user.name});
-    Ok(Json(
-        json!({"object": "list", "data": agents.list(&user.id, 0, u32::MAX).await?.into_iter().map(model).collect::<Value>()}),
-    ))
+    let data: Value = agents.list(&user.id, 0, u32::MAX).await?.iter().map(|agent| as_model(&user, agent)).collect();
+    Ok(Json(json!({"object": "list", "data": data})))
+}
+
+fn as_model(owner: &User, agent: &Agent) -> Value {
+    json!({"id": agent.name, "object": "model", "created": agent.created_at.0.as_second(), "owned_by": owner.name})
 }
 
 /// Sampling options and tools are ignored: the agent has its own.
@@ -66,7 +72,7 @@ type History = Vec<(String, String)>;
 
 enum Piece {
     Text(String),
-    Usage(Value),
+    End { text: String, finish_reason: &'static str, usage: Value },
 }
 
 async fn complete(State(agents): State<Agents>, user: User, Json(request): Json<Request>) -> Result<Response> {
@@ -81,23 +87,18 @@ async fn complete(State(agents): State<Agents>, user: User, Json(request): Json<
     let id = format!("chatcmpl-{}-{}", conversation.id, conversation.last_seq);
     let (created, model) = (conversation.updated_at.0.as_second(), agent.name.clone());
     let envelope = move |object: &str, choices: Value| json!({"id": id, "object": object, "created": created, "model": model, "choices": choices});
-    let mut pieces = Box::pin(reply(agents, agent, conversation, history));
+    let mut pieces = Box::pin(reply(agents, agent, conversation, history, request.stream == Some(true)));
 
     if request.stream != Some(true) {
-        let (mut content, mut usage) = (String::new(), Value::Null);
         while let Some(piece) = pieces.next().await {
-            match piece? {
-                Piece::Text(text) => content.push_str(&text),
-                Piece::Usage(total) => usage = total,
-            }
+            let Piece::End { text, finish_reason, usage } = piece? else { continue };
+            let message = json!({"role": "assistant", "content": text, "refusal": null});
+            let choice = json!({"index": 0, "message": message, "logprobs": null, "finish_reason": finish_reason});
+            let mut body = envelope("chat.completion", json!([choice]));
+            body["usage"] = usage;
+            return Ok(Json(body).into_response());
         }
-        let message = json!({"role": "assistant", "content": content, "refusal": null});
-        let mut body = envelope(
-            "chat.completion",
-            json!([{"index": 0, "message": message, "logprobs": null, "finish_reason": "stop"}]),
-        );
-        body["usage"] = usage;
-        return Ok(Json(body).into_response());
+        return Err(Problem::internal("an answer had no end"));
     }
 
     let chunks = stream! {
@@ -106,8 +107,8 @@ async fn complete(State(agents): State<Agents>, user: User, Json(request): Json<
         while let Some(piece) = pieces.next().await {
             match piece {
                 Ok(Piece::Text(text)) => yield chunk(json!({"content": text}), None),
-                Ok(Piece::Usage(usage)) => {
-                    yield chunk(json!({}), Some("stop"));
+                Ok(Piece::End { finish_reason, usage, .. }) => {
+                    yield chunk(json!({}), Some(finish_reason));
                     if request.stream_options["include_usage"] == true {
                         let mut last = envelope("chat.completion.chunk", json!([]));
                         last["usage"] = usage;
@@ -138,8 +139,10 @@ fn thread(history: &[(String, String)]) -> Digest {
 }
 
 async fn deliver(agents: &Agents, agent: &Agent, history: &History) -> Result<Conversation> {
-    let Some(((_, text), earlier)) = history.split_last().filter(|((role, _), _)| role == "user") else {
-        return Err(Problem::invalid("the last message must be the user's"));
+    let Some(((_, text), earlier)) =
+        history.split_last().filter(|((role, text), _)| role == "user" && !text.is_empty())
+    else {
+        return Err(Problem::invalid("the last message must be the user's, and not empty"));
     };
     if earlier.iter().any(|(role, _)| role == "assistant")
         && let Some(conversation) = agents.take_thread(agent, thread(earlier)).await?
@@ -159,33 +162,50 @@ async fn deliver(agents: &Agents, agent: &Agent, history: &History) -> Result<Co
         .await?)
 }
 
-/// Ends with the usage, or with an error.
+/// Ends with [`Piece::End`], or with an error.
 fn reply(
     agents: Agents,
     agent: Agent,
     conversation: Conversation,
-    mut history: History,
+    history: History,
+    is_streamed: bool,
 ) -> impl Stream<Item = Result<Piece>> {
     try_stream! {
-        let mut whole = String::new();
+        let mut streamed = String::new();
         for await piece in agents.answer(&conversation, conversation.last_seq) {
             match piece? {
                 AnswerPiece::Text { text } => {
-                    whole.push_str(&text);
+                    streamed.push_str(&text);
                     yield Piece::Text(text);
                 }
                 AnswerPiece::Progress { .. } => {}
-                AnswerPiece::End { outcome: None, .. } => {
-                    Err(Problem::new(StatusCode::CONFLICT, format!("{} has no model yet. The message waits for one", agent.name)))?;
-                }
-                AnswerPiece::End { outcome: Some(Outcome::Failed), error, .. } => Err(Problem::new(StatusCode::BAD_GATEWAY, error.unwrap_or_default()))?,
-                AnswerPiece::End { prompt_tokens, completion_tokens, .. } => {
-                    history.push(("assistant".to_owned(), whole.trim().to_owned()));
-                    agents.set_thread(&agent, &conversation, thread(&history)).await?;
-                    let total = prompt_tokens + completion_tokens;
-                    yield Piece::Usage(json!({"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total}));
+                AnswerPiece::End(ending) => {
+                    // What the client will send before its next message: after a failure, what it sent before this one.
+                    let mut next = history.clone();
+                    match ending.outcome {
+                        Some(Outcome::Done) => next.push(("assistant".to_owned(), if is_streamed { &streamed } else { &ending.text }.trim().to_owned())),
+                        _ => drop(next.pop()),
+                    }
+                    agents.set_thread(&agent, &conversation, thread(&next)).await?;
+                    yield last_piece(ending)?;
                 }
             }
         }
     }
+}
+
+fn last_piece(Ending { outcome, error, text, stop, prompt_tokens, completion_tokens }: Ending) -> Result<Piece> {
+    let finish_reason = match (outcome, stop) {
+        (None, _) => {
+            return Err(Problem::new(StatusCode::CONFLICT, "this agent has no model yet. The message waits for one"));
+        }
+        (Some(Outcome::Stopped), _) => return Err(Problem::new(StatusCode::CONFLICT, "the turn was stopped")),
+        (Some(Outcome::Failed), _) => return Err(Problem::new(StatusCode::BAD_GATEWAY, error.unwrap_or_default())),
+        (_, Some(Stop::Length)) => "length",
+        (_, Some(Stop::Refused)) => "content_filter",
+        _ => "stop",
+    };
+    let total = prompt_tokens + completion_tokens;
+    let usage = json!({"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total});
+    Ok(Piece::End { text, finish_reason, usage })
 }

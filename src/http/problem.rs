@@ -73,7 +73,7 @@ impl From<model::Error> for Problem {
         match error {
             NoSuchProvider(_) => Self::new(StatusCode::NOT_FOUND, error),
             ProviderExists(_) | LostKey(..) => Self::new(StatusCode::CONFLICT, error),
-            MalformedKey => Self::invalid(error),
+            MalformedKey | KeyNeeded => Self::invalid(error),
             Overflow(_) | Provider(_) => Self::new(StatusCode::BAD_GATEWAY, error),
             Store(_) => Self::internal(error),
         }

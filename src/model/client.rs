@@ -69,7 +69,10 @@ impl Endpoint {
     /// is checked before the request is found wanting.
     pub async fn test_key(&self) -> Result<(), Failure> {
         match self.send(Method::POST, self.kind.inference_path(), Some("{}".into()), Some(CHECK_TIMEOUT)).await {
-            Err(failure) if matches!(failure.cause, Cause::BadKey | Cause::Unreachable) => Err(failure),
+            Err(failure) if matches!(failure.cause, Cause::BadKey | Cause::Unreachable | Cause::NoCredit) => {
+                Err(failure)
+            }
+            Err(failure) if failure.cause == Cause::NotFound && !is_about_a_model(&failure) => Err(failure),
             _ => Ok(()),
         }
     }
@@ -127,8 +130,12 @@ impl Endpoint {
                 format!("{name} refused the key: {detail}. Enter the key again in the provider's settings")
             }
             Cause::NoCredit => format!("the account at {name} is out of credit: {detail}"),
+            Cause::NotFound if is_about_a_model(failure) => {
+                format!("{name} has no such model: {detail}. Choose another")
+            }
             Cause::NotFound => format!(
-                "{name} has no such model or address: {detail}. Check the model's name, and that the base URL ends {}",
+                "{name} does not answer in the {} format at {url}: {detail}. Check its kind, and that the base URL ends {}",
+                self.kind,
                 if self.kind == Kind::Anthropic { "without /v1" } else { "in /v1" }
             ),
             Cause::Overflow => return Error::Overflow(detail),
@@ -136,6 +143,11 @@ impl Endpoint {
         };
         Error::Provider(message)
     }
+}
+
+/// A 404 is for a model that does not exist, or for a path.
+fn is_about_a_model(failure: &Failure) -> bool {
+    failure.detail.to_lowercase().replace("models", "").contains("model")
 }
 
 /// Feeds a reply's events to `decoder` until the stream ends.

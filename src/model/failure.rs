@@ -98,7 +98,8 @@ fn classify(status: u16, body: &str) -> Cause {
     match status {
         _ if status == 413 || says(&OVERFLOW_PHRASES) => Cause::Overflow,
         _ if status == 402 || says(&["insufficient_quota", "credit balance is too low"]) => Cause::NoCredit,
-        401 | 403 => Cause::BadKey,
+        401 => Cause::BadKey,
+        403 if says(&["key", "auth", "token"]) => Cause::BadKey,
         404 | 405 => Cause::NotFound,
         408 | 409 | 429 | 500.. => Cause::Busy(None),
         _ => Cause::Rejected,
@@ -108,8 +109,10 @@ fn classify(status: u16, body: &str) -> Cause {
 fn words(json: &Value) -> Option<String> {
     // Gemini's compatible endpoint wraps its error in a list.
     let json = json.get(0).unwrap_or(json);
-    let places = [&json["error"]["message"], &json["error"], &json["message"], &json["detail"], json];
-    places.into_iter().find_map(Value::as_str).map(str::to_owned)
+    let error = Some(&json["error"]).filter(|error| error.is_object()).unwrap_or(json);
+    let words = [&error["message"], &json["error"], &json["detail"], json].into_iter().find_map(Value::as_str)?;
+    // OpenRouter's own message says little. That of the provider behind it is here.
+    Some(error["metadata"]["raw"].as_str().map_or_else(|| words.to_owned(), |raw| format!("{words}: {raw}")))
 }
 
 fn retry_after(milliseconds: Option<&str>, seconds_or_date: Option<&str>, now: Timestamp) -> Option<Duration> {
@@ -143,6 +146,7 @@ mod tests {
         assert_eq!(cause(429, &[], r#"{"error":{"code":"insufficient_quota"}}"#), Cause::NoCredit);
         assert_eq!(cause(402, &[], ""), Cause::NoCredit);
         assert_eq!(cause(401, &[], ""), Cause::BadKey);
+        assert_eq!(cause(403, &[], "Your input was flagged"), Cause::Rejected);
     }
 
     #[test]

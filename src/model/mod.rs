@@ -35,6 +35,8 @@ pub enum Error {
     ProviderExists(Name),
     #[error("that does not look like a key: a key is one line, with no spaces or accents")]
     MalformedKey,
+    #[error("a stored key is never sent to another server. Enter the key again with the new address")]
+    KeyNeeded,
     #[error("the key of {0} must be entered again: {1}")]
     LostKey(Name, WrongKey),
     #[error("the conversation does not fit in the model's context window: {0}")]

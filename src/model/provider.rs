@@ -150,7 +150,8 @@ impl Models {
         }
     }
 
-    /// A new address needs the key again: otherwise whoever may edit a provider could have its key sent to them.
+    /// An empty key keeps the stored one, but not for another server: whoever may edit a provider could then have its key
+    /// sent to them.
     pub async fn update_provider(
         &self,
         user: &UserId,
@@ -158,9 +159,17 @@ impl Models {
         base_url: Option<BaseUrl>,
         key: &SecretString,
     ) -> Result<Provider, Error> {
-        let mut provider = self.provider(user, name).await?;
-        provider.base_url = base_url.unwrap_or(provider.base_url);
-        let (row, sealed) = (provider.clone(), self.0.vault.seal(&clean_key(key)?, provider.id.as_str()));
+        let (mut provider, mut key) = (self.provider(user, name).await?, clean_key(key)?);
+        let base_url = base_url.unwrap_or_else(|| provider.base_url.clone());
+        if key.expose_secret().is_empty() {
+            key = self.endpoint(user, name).await?.key;
+            let server = |url: &BaseUrl| url::Url::parse(url.as_str()).ok().map(|url| url.origin());
+            if !key.expose_secret().is_empty() && server(&base_url) != server(&provider.base_url) {
+                return Err(Error::KeyNeeded);
+            }
+        }
+        provider.base_url = base_url;
+        let (row, sealed) = (provider.clone(), self.0.vault.seal(&key, provider.id.as_str()));
         let sql = "UPDATE providers SET base_url = ?, sealed_key = ? WHERE id = ?";
         self.0.store.write(move |db| db.run(sql, params![row.base_url, sealed, row.id])).await?;
         Ok(provider)

@@ -67,6 +67,8 @@ impl Quirks {
             Kind::OpenaiResponses if about(&["reasoning"]) => Self { thinking: Thinking::Off, ..self },
             Kind::OpenaiChat if about(&["stream_options"]) => Self { stream_usage: false, ..self },
             Kind::OpenaiChat if about(&["reasoning"]) => Self { replay: false, ..self },
+            // An image may be refused in any words, and would then jam the conversation for good.
+            _ if has_images => Self { images: false, ..self },
             _ => self,
         };
         (lesser != self).then_some(lesser)

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::model::{bash, refuse, say};
+use crate::support::model::{Step, bash, refuse, say};
 use crate::support::*;
 
 async fn chat(server: &Server, request: Value) -> reqwest::Response {
@@ -87,4 +87,29 @@ async fn errors_come_in_openais_shape() {
         assert_has(response.json::<Value>().await.unwrap()["error"]["message"].as_str().unwrap(), complaint);
     }
     assert_eq!(server.anonymous(Method::GET, "/v1/models").send().await.unwrap().status(), 401);
+}
+
+#[tokio::test]
+async fn an_answer_holds_no_cut_off_words_says_when_it_is_short_and_can_be_asked_for_again() {
+    let (server, model) = Server::with_model("openai-chat").await;
+    model.script([
+        Step { cut: true, ..say("Lost words") },
+        Step { out_of_tokens: true, ..say("Short") },
+        refuse(400, "No."),
+        say("Yes."),
+    ]);
+    let answer: Value =
+        chat(&server, json!({"model": "ada", "messages": history(&["Go"])})).await.json().await.unwrap();
+    assert_eq!(
+        (&answer["choices"][0]["message"]["content"], &answer["choices"][0]["finish_reason"]),
+        (&json!("Short"), &json!("length"))
+    );
+
+    for status in [502, 200] {
+        assert_eq!(
+            chat(&server, json!({"model": "ada", "messages": history(&["Go", "Short", "More"])})).await.status(),
+            status
+        );
+    }
+    assert_eq!(server.get("/agents/ada/conversations").await["items"].as_array().unwrap().len(), 1);
 }

@@ -134,7 +134,7 @@ async fn a_conversation_that_outgrows_the_window_is_trimmed_and_goes_on() {
         let (server, model) = Server::with_model(kind).await;
         server.set(json!({"model": "test/small"})).await;
         model.script([bash("seq 100000").thinking("Big"), say("That was long.").thinking("Phew"), say("Fine.")]);
-        let (conversation, events) = server.turn("Print a lot").await;
+        let (conversation, events) = server.turn("The word is apple. Print a lot").await;
         assert_eq!(events.kinds(), "message reply tool_call tool_result trim reply turn_end");
 
         let too_long = "x".repeat(SMALL_WINDOW);
@@ -143,6 +143,7 @@ async fn a_conversation_that_outgrows_the_window_is_trimmed_and_goes_on() {
             "does not fit in the model's context window",
         );
         assert_eq!(server.next_turn(&conversation, "Never mind").await.reply(), "Fine.");
+        assert_has(model.last_request(), "The word is apple");
     }
 }
 
@@ -187,6 +188,12 @@ async fn a_key_is_read_from_stdin_tested_and_found_nowhere_in_the_clear() {
     assert_has(run(&mut server.command(&add), b"").await.failure(), "already a provider called test");
     run(&mut server.command(&["provider", "set", "test"]), format!("\u{feff}{KEY}\r\n").as_bytes()).await.ok();
     assert_has(server.cli(&["provider", "test", "test"]).await.ok(), "test/scripted\n");
+
+    let move_to = async |url: &str| server.cli(&["provider", "set", "test", "--base-url", url]).await;
+    assert_has(move_to("http://localhost:1/v1").await.failure(), "Enter the key again");
+    move_to(&model.url).await.ok();
+    assert_has(server.cli(&["provider", "test", "test"]).await.failure(), "that the base URL ends in /v1");
+    move_to(&model.base_url("openai-chat")).await.ok();
 
     server.cli(&["agent", "create", "ada", "--model", "test/scripted"]).await.ok();
     model

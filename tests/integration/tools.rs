@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::model::{KINDS, Step, bash, call, say};
+use crate::support::model::{KINDS, Step, bash, call, refuse, say};
 use crate::support::*;
 
 /// One transparent pixel.
@@ -51,7 +51,7 @@ async fn long_output_is_cut_in_the_middle_and_kept_whole_in_a_file() {
 
 #[tokio::test]
 async fn a_command_that_never_ends_or_never_stops_printing_is_killed() {
-    let step = call("bash", json!({"command": "echo waiting; sleep 1000", "timeout": 1}))
+    let step = call("bash", json!({"command": "echo waiting; sleep 1000", "timeout": "1"}))
         .and("bash", json!({"command": "yes"}));
     let (server, results) = results(step).await;
     assert_has(&results[0], "waiting\n[Killed after 1 s.");
@@ -101,6 +101,11 @@ async fn an_image_reaches_a_model_that_sees_and_does_not_jam_one_that_does_not()
         server.set(json!({"model": "test/blind"})).await;
         assert_eq!(server.next_turn(&conversation, "Again").await.reply(), "I can't see.");
         assert_has(model.last_request(), "It can't be shown to you.");
+
+        server.set(json!({"model": "test/scripted"})).await;
+        model.script([refuse(400, "Provider returned error"), say("Without it, then.")]);
+        assert_eq!(server.next_turn(&conversation, "Once more").await.reply(), "Without it, then.");
+        assert!(!model.last_request().contains(PNG));
     }
 }
 

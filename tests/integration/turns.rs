@@ -86,6 +86,15 @@ async fn a_message_sent_mid_turn_steers_it() {
         let events = server.settled(&conversation).await;
         assert_eq!(events.kinds(), "message message reply tool_call tool_result reply turn_end");
         assert_eq!(events.0[6]["settles"], json!([1, 2]));
+        let answer = server
+            .api(Method::GET, &format!("{conversation}/messages/2/answer"))
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap();
+        assert!(answer.contains("Blue, then.") && !answer.contains("On it."), "{answer}");
         let request = model.last_request();
         assert!(request.find("No, blue").unwrap() > request.rfind("tool-output").unwrap(), "{kind}: {request}");
     }

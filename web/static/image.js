@@ -5,7 +5,7 @@ import { one } from "./dom.js";
 const card = one("#image", HTMLElement);
 const source = new EventSource("/image/progress");
 
-source.onmessage = ({ data }) => {
+source.onmessage = (/** @type {MessageEvent<string>} */ { data }) => {
   /** @type {{html: string, last: boolean}} */
   const { html, last } = JSON.parse(data);
   card.innerHTML = html;

@@ -211,10 +211,17 @@ fn not_started() -> Failed {
 }
 
 fn parse<T: DeserializeOwned>(call: &ToolCall) -> Result<T, Failed> {
-    let arguments = serde_json::from_str::<serde_json::Map<_, _>>(&call.arguments).map_err(|error| {
+    let mut arguments = serde_json::from_str::<serde_json::Map<_, _>>(&call.arguments).map_err(|error| {
         let advice = if error.is_eof() { "They were cut off: send less at a time" } else { "Send the call again" };
         Failed(format!("Error: nothing was run, because the arguments are not a JSON object ({error}). {advice}."))
     })?;
+    // Small models put numbers and booleans in quotes.
+    let schema = Tool::named(&call.name).map(|tool| tool.spec().parameters).unwrap_or_default();
+    for (_, value) in arguments.iter_mut().filter(|(name, _)| schema["properties"][name]["type"] != "string") {
+        if let Some(unquoted) = value.as_str().and_then(|text| serde_json::from_str(text).ok()) {
+            *value = unquoted;
+        }
+    }
     serde_json::from_value(arguments.into())
         .map_err(|error| Failed(format!("Error: nothing was run, because the arguments do not fit: {error}.")))
 }

@@ -49,7 +49,8 @@ async fn add_provider(
 #[serde(deny_unknown_fields)]
 struct ProviderChanges {
     base_url: Option<BaseUrl>,
-    /// Always needed, so that a stored key can't be sent to a new address. May be empty.
+    /// If empty, the stored key is kept. It must be given with an address on another server.
+    #[serde(default)]
     #[schema(value_type = String)]
     key: SecretString,
 }

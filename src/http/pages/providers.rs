@@ -5,7 +5,7 @@ use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Form, Router};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::{page, rejected, words};
@@ -92,6 +92,8 @@ struct New {
     name: String,
     kind: Kind,
     base_url: String,
+    /// As it was just typed, so that it need not be pasted again. A stored key is never shown.
+    key: SecretString,
     error: Option<String>,
     /// The form was sound, and only the test failed.
     may_skip_test: bool,
@@ -110,6 +112,7 @@ async fn form(_: Admin, Query(choice): Query<Choice>) -> Result<Response> {
         name: preset.name.to_owned(),
         kind: preset.kind,
         base_url: preset.base_url.to_owned(),
+        key: SecretString::default(),
         error: None,
         may_skip_test: false,
     })
@@ -132,7 +135,7 @@ async fn add(
 ) -> Result<Response> {
     let Filled { name, kind, base_url, key, skip_test } = filled;
     let add = async {
-        let new = NewProvider { name: name.parse()?, kind, base_url: base_url.parse()?, key };
+        let new = NewProvider { name: name.parse()?, kind, base_url: base_url.parse()?, key: key.clone() };
         if skip_test.is_none() {
             models.try_provider(&new).await?;
         }
@@ -146,6 +149,7 @@ async fn add(
                 name,
                 kind,
                 base_url,
+                key,
                 error: Some(detail),
                 may_skip_test: status.is_server_error(),
             };

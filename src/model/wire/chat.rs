@@ -84,7 +84,9 @@ impl Decoder for Stream {
             return Err(Failure::from_event(&choice["error"]));
         }
         self.reason(delta, emit);
-        for words in [text(&delta["content"]), text(&delta["refusal"])] {
+        // Mistral may send a list of parts.
+        let parts = list(&delta["content"]).iter().map(|part| &part["text"]);
+        for words in parts.chain([&delta["content"], &delta["refusal"]]).map(text) {
             self.text.push_str(words);
             emit(Delta::Text(words));
         }
