@@ -93,6 +93,20 @@ async fn root_in_a_machine_is_nobody_on_the_host_and_machines_share_no_ids() {
 }
 
 #[tokio::test]
+async fn a_namespace_machine_gets_only_the_sockets_and_calls_that_namespaces_confine() {
+    let server = Server::with_agent().await;
+    let python = async |code: &str| server.sh(&format!("python3 -c 'import ctypes, socket; {code}'")).await;
+    python("socket.socket(socket.AF_INET)").await.ok();
+    assert_has(python("socket.socket(socket.AF_PACKET, socket.SOCK_RAW)").await.failure(), "[Errno 13]");
+    let keyctl = python("ctypes.CDLL(None, use_errno=True).syscall(250, -1); print(ctypes.get_errno())").await;
+    assert_eq!(keyctl.ok(), "38\n", "ENOSYS");
+    assert_has(
+        server.sh("grep -E 'NoNewPrivs|Seccomp:' /proc/self/status | xargs").await.ok(),
+        "NoNewPrivs: 0 Seccomp: 2",
+    );
+}
+
+#[tokio::test]
 async fn when_the_launcher_dies_its_machines_do_and_the_server_says_so() {
     let mut server = Server::with_agent().await;
     server.sh("echo kept >file").await.ok();

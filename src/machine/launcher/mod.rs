@@ -11,6 +11,7 @@ mod files;
 mod jail;
 mod mounts;
 mod namespace;
+mod seccomp;
 pub mod serve;
 pub mod task;
 

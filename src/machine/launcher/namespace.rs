@@ -20,7 +20,7 @@ use nix::unistd::{Gid, Pid, Uid};
 
 use super::files::MachineFiles;
 use super::task::IDS_PER_MACHINE;
-use super::{Launch, Setup, mounts};
+use super::{Launch, Setup, mounts, seccomp};
 use crate::machine::{GUEST_BINARY, folder, image};
 use crate::sys::Doing;
 use crate::sys::socket::fd_path;
@@ -81,6 +81,7 @@ fn become_guest(listener: UnixListener) -> io::Result<()> {
     nix::unistd::setgroups(&[])?;
     nix::unistd::setgid(Gid::from_raw(0))?;
     nix::unistd::setuid(Uid::from_raw(0))?;
+    seccomp::confine().doing("install the seccomp filter")?;
 
     let mut program = File::from(memfd_create("ingle-guest", MFdFlags::MFD_CLOEXEC)?);
     program.write_all(GUEST_BINARY)?;
