@@ -65,6 +65,9 @@ pub struct Options {
     /// How long its machine stays up with nothing to do [at first: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     idle_after: Option<Duration>,
+    /// Whether its machine stays up however long it is idle
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    keep_awake: Option<bool>,
     /// How many CPUs its machine has [at first: 2]
     #[arg(long, value_name = "N")]
     vcpus: Option<u32>,
@@ -77,6 +80,7 @@ impl Options {
     fn changes(self, name: Option<Name>) -> AgentChanges {
         let machine = machine::Changes {
             idle_after_seconds: self.idle_after.map(|idle| idle.as_secs().try_into().unwrap_or(u32::MAX)),
+            keep_awake: self.keep_awake,
             vcpus: self.vcpus,
             memory_mib: self.memory,
         };

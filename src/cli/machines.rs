@@ -23,6 +23,8 @@ pub enum Command {
     Status { agent: String },
     /// Start a machine. Whatever needs one also starts it
     Start { agent: String },
+    /// Put a machine to sleep now. A microVM keeps its processes, and any other machine stops
+    Suspend { agent: String },
     /// Stop a machine. Its processes end, and its disks are kept
     Stop { agent: String },
 }
@@ -31,6 +33,7 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
     let machine: MachineView = match command {
         Command::Status { agent } => client.get(&["agents", &agent, "machine"]).await?,
         Command::Start { agent } => client.post(&["agents", &agent, "machine", "start"], &()).await?,
+        Command::Suspend { agent } => client.post(&["agents", &agent, "machine", "suspend"], &()).await?,
         Command::Stop { agent } => client.post(&["agents", &agent, "machine", "stop"], &()).await?,
     };
     let caveat = if machine.driver == Isolation::Namespace { ", which shares the host's kernel" } else { "" };

@@ -44,7 +44,7 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
     let isolation = Isolation::settle(&store, settings.isolation).await?;
     let auth = Auth::open(store.clone()).await?;
     let models = Models::new(store.clone(), Vault::open(&data.join("vault.key"))?);
-    let machines = Machines::open(store.clone(), &setup, launcher.clone(), isolation, settings.machine_timeout).await?;
+    let machines = Machines::open(store.clone(), &setup, launcher.clone(), isolation, settings.machines).await?;
     let agents = Agents::open(store, models.clone(), machines.clone(), data.join("files")).await?;
     let public_url = settings.public_url.unwrap_or_else(|| PublicUrl::of_listener(address));
     let services = Services { auth, agents, machines, models, public_url, closing: CancellationToken::new() };

@@ -11,12 +11,20 @@ use toml::{Spanned, Value};
 
 use super::Global;
 use crate::http::PublicUrl;
-use crate::machine::Isolation;
 use crate::machine::image::ImageOptions;
+use crate::machine::{self, Isolation};
 
 const FILE: &str = "ingle.toml";
-const KEYS: [&str; 7] =
-    ["listen", "public_url", "isolation", "machine_timeout", "images", "image_mirror", "image_packages"];
+const KEYS: [&str; 8] = [
+    "listen",
+    "public_url",
+    "isolation",
+    "machine_timeout",
+    "snapshot_budget",
+    "images",
+    "image_mirror",
+    "image_packages",
+];
 
 #[derive(Default, clap::Args)]
 pub struct Flags {
@@ -32,6 +40,9 @@ pub struct Flags {
     /// How long a machine has to boot, or to answer [default: 60s]
     #[arg(long, env = "INGLE_MACHINE_TIMEOUT", value_name = "DURATION", value_parser = duration)]
     machine_timeout: Option<Duration>,
+    /// The most disk that suspended machines' memory may take [default: 16G]
+    #[arg(long, env = "INGLE_SNAPSHOT_BUDGET", value_name = "SIZE", value_parser = mebibytes)]
+    snapshot_budget: Option<u32>,
     #[command(flatten)]
     image: ImageFlags,
 }
@@ -60,7 +71,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub public_url: Option<PublicUrl>,
     pub isolation: Option<Isolation>,
-    pub machine_timeout: Duration,
+    pub machines: machine::Options,
     pub images: PathBuf,
     pub image_options: ImageOptions,
 }
@@ -75,10 +86,15 @@ impl Settings {
             listen: flags.listen.or(file.get("listen", address)?).unwrap_or((Ipv4Addr::LOCALHOST, 4645).into()),
             public_url: flags.public_url.or(file.get("public_url", |url| Ok(url.parse()?))?),
             isolation: flags.isolation.or(file.get("isolation", isolation)?),
-            machine_timeout: flags
-                .machine_timeout
-                .or(file.get("machine_timeout", duration)?)
-                .unwrap_or(Duration::from_secs(60)),
+            machines: machine::Options {
+                patience: flags
+                    .machine_timeout
+                    .or(file.get("machine_timeout", duration)?)
+                    .unwrap_or(Duration::from_secs(60)),
+                snapshot_budget: u64::from(
+                    flags.snapshot_budget.or(file.get("snapshot_budget", mebibytes)?).unwrap_or(16 << 10),
+                ) << 20,
+            },
             images: global.images.clone().or(images).unwrap_or_else(|| global.data.join("images")),
             image_options: ImageOptions {
                 mirror: flags.image.image_mirror.or(file.get("image_mirror", mirror)?),
@@ -206,7 +222,7 @@ mod tests {
     fn a_flag_wins_over_the_file() {
         let flags = Flags { machine_timeout: Some(Duration::from_secs(7)), ..Flags::default() };
         let settings = load("machine_timeout = '2m'\nlisten = 'localhost:1'", flags).unwrap();
-        assert_eq!((settings.machine_timeout.as_secs(), settings.listen.to_string().as_str()), (7, "127.0.0.1:1"));
+        assert_eq!((settings.machines.patience.as_secs(), settings.listen.to_string().as_str()), (7, "127.0.0.1:1"));
     }
 
     #[test]

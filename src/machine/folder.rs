@@ -1,4 +1,4 @@
-//! A machine's folder on the host: its two disks, and the sockets of its channel.
+//! A machine's folder on the host: its two disks, its snapshot, and the sockets of its channel.
 
 use std::fs::{self, File};
 use std::io;
@@ -29,7 +29,12 @@ impl Folder {
         Self(machines.join(id.as_str()))
     }
 
-    pub fn socket(&self, name: &str) -> PathBuf {
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    /// The channel folder is all that a VMM can write, apart from the disks.
+    pub fn in_channel(&self, name: &str) -> PathBuf {
         self.0.join(CHANNEL).join(name)
     }
 

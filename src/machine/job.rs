@@ -28,7 +28,7 @@ pub struct Follower {
 }
 
 impl Machines {
-    /// Never starts a job, and never boots a machine: one that is off has no jobs.
+    /// Never starts a job, nor a machine that is off: that has no jobs.
     pub fn follow(&self, machine: &MachineId, id: &JobId, offset: u64) -> Follower {
         Follower { machines: self.clone(), machine: machine.clone(), id: id.clone(), offset, attached: None }
     }
@@ -47,7 +47,7 @@ impl Follower {
             let (guest, connection) = match self.attached.take() {
                 Some((guest, connection)) => (guest, Ok(connection)),
                 None => {
-                    let guest = self.machines.running(&self.machine).await?.ok_or(Error::JobLost)?;
+                    let guest = self.machines.resume(&self.machine).await?;
                     let connection = guest.open(&Request::Attach { id: self.id.clone(), offset: self.offset }).await;
                     (guest, connection)
                 }

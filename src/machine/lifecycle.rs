@@ -1,34 +1,48 @@
 //! The task that owns one machine. Everyone else sends it requests.
 //!
 //! ```text
-//!  off ──wake──► starting ──► running ──stop, or idle──► off
-//!                  │   │         └─ it dies, or is condemned ─► failed
-//!                  │   └─ it can't boot ──────────────────────► failed ──wake──► starting
-//!                  └─ stop ─► off
+//!  off, suspended, failed ──wake──► starting ──► running ──suspend, or idle──► suspending ──► suspended
+//!                                     │  │        │  └─ stop ─► off               └─ no snapshot was made ─► off
+//!                                     │  │        └─ it dies, or is condemned ─► failed
+//!                                     │  └─ it can't boot ─► failed
+//!                                     └─ stop ─► off
 //! ```
 //!
-//! Every request is safe to repeat. The task exists only while the machine runs or has requests waiting, so a machine
-//! that is off costs nothing.
+//! Every request is safe to repeat. One that comes while the machine is on its way down waits until it is down. The task
+//! exists only while the machine is up or has requests waiting, so a machine that sleeps costs nothing.
 
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::Instant;
 
 use super::folder::Folder;
 use super::guest::Guest;
-use super::launcher::{Launch, Process};
-use super::record::{self, Record};
-use super::{Error, Machines, State};
+use super::instance::{Instance, Plan, with_console};
+use super::snapshot::{self, Claim};
+use super::{Error, Machines, Settings, State, record};
 use crate::ids::MachineId;
 use crate::sys::blocking;
 
+/// How long jobs that nobody follows keep a machine awake, so that a forgotten one does not do so for ever.
+const UNWATCHED_JOBS: Duration = Duration::from_secs(6 * 3600);
+
+pub type Waiter = oneshot::Sender<Result<Guest, Error>>;
+
 pub enum Request {
-    Wake(oneshot::Sender<Result<Guest, Error>>),
-    /// Like `Wake`, but a machine that is off stays off.
-    IfRunning(oneshot::Sender<Option<Guest>>),
-    Stop(oneshot::Sender<()>),
+    Wake(Waiter),
+    /// Like `Wake`, but a machine that has no processes to go back to is left as it is.
+    Resume(Waiter),
+    /// Answered when the machine is down.
+    Rest(Rest, oneshot::Sender<()>),
+    /// Gives up its snapshot, if it is suspended.
+    ShedSnapshot,
     SettingsChanged,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rest {
+    Suspend,
+    Stop,
 }
 
 pub struct Task {
@@ -39,137 +53,142 @@ pub struct Task {
     pub state: watch::Sender<State>,
 }
 
-struct Instance {
-    process: Process,
-    guest: Guest,
-    idle_after: Duration,
-}
-
-/// How a machine that was up, or on its way up, came to be down.
-enum Ending {
-    Stopped(Option<oneshot::Sender<()>>),
-    Failed(Error),
+/// Those who wait for the machine to be up, and to be down.
+struct Waiting {
+    up: Vec<Waiter>,
+    down: Vec<oneshot::Sender<()>>,
+    /// The machine was suspended when this start began.
+    for_snapshot: bool,
 }
 
 impl Task {
     pub async fn run(mut self) {
         while let Some(request) = self.machines.next_request_or_retire(&self.id, &mut self.inbox) {
             match request {
-                Request::Wake(waiter) => self.live(waiter).await,
-                Request::IfRunning(reply) => drop(reply.send(None)),
-                Request::Stop(done) => drop(done.send(())),
+                Request::Resume(waiter) if !snapshot::exists(&self.folder) => drop(waiter.send(Err(Error::JobLost))),
+                Request::Wake(waiter) | Request::Resume(waiter) => self.live(waiter).await,
+                Request::Rest(rest, done) => {
+                    if rest == Rest::Stop {
+                        self.clear(snapshot::discard).await;
+                    }
+                    let _ = done.send(());
+                }
+                Request::ShedSnapshot => self.clear(snapshot::discard).await,
                 Request::SettingsChanged => {}
             }
         }
     }
 
-    /// From off to off.
-    async fn live(&mut self, first: oneshot::Sender<Result<Guest, Error>>) {
+    /// From down to down.
+    async fn live(&mut self, first: Waiter) {
         self.state.send_replace(State::Starting);
-        let mut waiters = vec![first];
-        let ending = match self.start(&mut waiters).await {
-            Ok(instance) => self.serve(instance, std::mem::take(&mut waiters)).await,
-            Err(ending) => ending,
+        let mut waiting = Waiting { up: vec![first], down: Vec::new(), for_snapshot: snapshot::exists(&self.folder) };
+        let ending = match self.start(&mut waiting).await {
+            Ok(instance) => self.serve(instance, &mut waiting).await,
+            Err(error) => Err(error),
         };
-        let folder = self.folder.clone();
-        if let Err(error) = blocking(move || folder.tidy()).await {
-            tracing::warn!(machine = %self.id, "can't tidy its folder: {error}");
-        }
-        let (error, stopper) = match ending {
-            Ending::Stopped(stopper) => (Error::Stopped, stopper),
-            Ending::Failed(error) => {
+        self.clear(Folder::tidy).await;
+        match &ending {
+            Ok(()) => {}
+            Err(Error::Stopped) => self.clear(snapshot::discard).await,
+            Err(error) => {
                 tracing::warn!(machine = %self.id, "{error}");
                 self.record_failure(Some(error.to_string())).await;
-                (error, None)
             }
-        };
+        }
         self.state.send_replace(State::Off);
-        for waiter in waiters {
-            let _ = waiter.send(Err(error.clone()));
+        for waiter in waiting.up {
+            let _ = waiter.send(Err(ending.clone().err().unwrap_or(Error::Stopped)));
         }
-        stopper.map(|done| done.send(()));
+        for done in waiting.down {
+            let _ = done.send(());
+        }
     }
 
-    async fn start(&mut self, waiters: &mut Vec<oneshot::Sender<Result<Guest, Error>>>) -> Result<Instance, Ending> {
-        let started = Instant::now();
-        let (record, launch) = gather(&mut self.inbox, waiters, prepare(&self.machines, &self.id)).await??;
-        // Not to be abandoned half-way, with a thread still at work on the files.
-        let folder = self.folder.clone();
-        blocking(move || folder.prepare()).await.map_err(|error| Error::CannotStart(error.to_string()))?;
-
-        let shared = &self.machines.0;
-        let mut process = shared.driver.launch(&shared.launcher, launch);
-        let boot = tokio::time::timeout(shared.patience, async {
-            let channel = shared
-                .driver
-                .boot(&mut process, &self.folder, &record.settings)
+    async fn start(&mut self, waiting: &mut Waiting) -> Result<Instance, Error> {
+        let started = std::time::Instant::now();
+        let plan = gather(&mut self.inbox, waiting, Plan::make(&self.machines, &self.id)).await??;
+        loop {
+            // Not to be abandoned half-way, with a thread still at work on the files.
+            let claim = plan.prepare_files(&self.folder).await?;
+            if let Claim::Unusable(reason) = &claim {
+                tracing::warn!(machine = %self.id, "it boots cold, without its snapshot: {reason}");
+            }
+            let restoring = matches!(claim, Claim::Ready);
+            let mut process = plan.launch();
+            let reason = match gather(&mut self.inbox, waiting, plan.bring_up(&mut process, &self.folder, restoring))
                 .await
-                .map_err(|error| error.to_string())?;
-            let guest = Guest::new(channel, shared.patience);
-            guest.greet(&record.hostname).await.map(|()| guest).map_err(|error| error.to_string())
-        });
-        let reason = match gather(&mut self.inbox, waiters, boot).await {
-            Ok(Ok(Ok(guest))) => {
-                if record.failure.is_some() {
+            {
+                Ok(Ok(guest)) => {
                     self.record_failure(None).await;
+                    tracing::info!(machine = %self.id, "{} in {} ms", if restoring { "woke" } else { "booted" }, started.elapsed().as_millis());
+                    return Ok(Instance { plan, process, guest });
                 }
-                tracing::info!(machine = %self.id, "started in {} ms", started.elapsed().as_millis());
-                // Read again, in case it was changed during the boot.
-                let idle_after = self.idle_after().await.unwrap_or(record.settings.idle_after());
-                return Ok(Instance { process, guest, idle_after });
+                Ok(Err(reason)) => with_console(&reason, &process.kill().await),
+                Err(stopped) => {
+                    process.kill().await;
+                    return Err(stopped);
+                }
+            };
+            if !restoring {
+                return Err(Error::CannotStart(reason));
             }
-            Ok(Ok(Err(reason))) => reason,
-            Ok(Err(_)) => format!("it did not answer within {} s", shared.patience.as_secs()),
-            Err(stopped) => {
-                process.kill().await;
-                return Err(stopped);
-            }
-        };
-        Err(Error::CannotStart(with_console(reason, &process.kill().await.console)).into())
+            // The snapshot is used up, so the second time round is the last.
+            tracing::warn!(machine = %self.id, "it boots cold, because its snapshot did not wake: {reason}");
+        }
     }
 
-    async fn serve(&mut self, mut instance: Instance, waiters: Vec<oneshot::Sender<Result<Guest, Error>>>) -> Ending {
+    async fn serve(&mut self, mut instance: Instance, waiting: &mut Waiting) -> Result<(), Error> {
         self.state.send_replace(State::Running);
-        let holds = watch::Sender::new(());
-        for waiter in waiters {
-            let _ = waiter.send(Ok(instance.guest.held(holds.subscribe())));
+        // Read again, in case they were changed during the start.
+        let mut settings = self.settings().await.unwrap_or_else(|| instance.plan.settings.clone());
+        let (holds, guest) = (watch::Sender::new(()), instance.guest.clone());
+        for waiter in waiting.up.drain(..) {
+            let _ = waiter.send(Ok(guest.held(holds.subscribe())));
         }
-        let stopper = loop {
-            let guest = &instance.guest;
+        // A suspend that was asked for during the start.
+        let mut rest = (!waiting.down.is_empty()).then_some(Rest::Suspend);
+        while rest.is_none() {
             tokio::select! {
                 // A dead machine must not be handed out.
                 biased;
-                exited = instance.process.exited() => {
-                    return Error::Died(with_console("it ended by itself".to_owned(), &exited.console)).into();
-                }
+                exited = instance.process.exited() => return Err(Error::Died(with_console("it ended by itself", &exited))),
                 error = guest.condemned() => {
                     instance.process.kill().await;
-                    return Error::from(error).into();
+                    return Err(error.into());
                 }
                 request = self.inbox.recv() => match request {
-                    Some(Request::Wake(reply)) => drop(reply.send(Ok(guest.held(holds.subscribe())))),
-                    Some(Request::IfRunning(reply)) => drop(reply.send(Some(guest.held(holds.subscribe())))),
-                    Some(Request::SettingsChanged) => instance.idle_after = self.idle_after().await.unwrap_or(instance.idle_after),
-                    Some(Request::Stop(done)) => break Some(done),
-                    None => break None,
+                    Some(Request::Wake(waiter) | Request::Resume(waiter)) => drop(waiter.send(Ok(guest.held(holds.subscribe())))),
+                    Some(Request::SettingsChanged) => settings = self.settings().await.unwrap_or(settings),
+                    Some(Request::ShedSnapshot) => {}
+                    Some(Request::Rest(how, done)) => {
+                        waiting.down.push(done);
+                        rest = Some(how);
+                    }
+                    None => rest = Some(Rest::Stop),
                 },
-                () = idle(guest, &holds, instance.idle_after) => break None,
+                () = idle(&guest, &holds, settings.idle_after()), if !settings.keep_awake => rest = Some(Rest::Suspend),
             }
-        };
-        let orderly = async {
-            let _ = instance.guest.shut_down().await;
-            instance.process.exited().await
-        };
-        if tokio::time::timeout(self.machines.0.patience, orderly).await.is_err() {
-            tracing::warn!(machine = %self.id, "it did not shut down when asked, and is killed");
-            instance.process.kill().await;
         }
-        tracing::info!(machine = %self.id, "stopped");
-        Ending::Stopped(stopper)
+        if rest == Some(Rest::Stop) || !instance.can_suspend() {
+            instance.shut_down().await;
+            return Ok(());
+        }
+        self.state.send_replace(State::Suspending);
+        instance.suspend(&self.folder).await;
+        self.machines.shed_surplus_snapshots().await;
+        Ok(())
     }
 
-    async fn idle_after(&self) -> Option<Duration> {
-        self.machines.record(&self.id).await.ok().map(|record| record.settings.idle_after())
+    async fn settings(&self) -> Option<Settings> {
+        self.machines.record(&self.id).await.ok().map(|record| record.settings)
+    }
+
+    async fn clear(&self, removal: fn(&Folder) -> std::io::Result<()>) {
+        let folder = self.folder.clone();
+        if let Err(error) = blocking(move || removal(&folder)).await {
+            tracing::warn!(machine = %self.id, "can't clear up its folder: {error}");
+        }
     }
 
     async fn record_failure(&self, failure: Option<String>) {
@@ -182,64 +201,40 @@ impl Task {
     }
 }
 
-impl From<Error> for Ending {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-/// Waits for a step of the start, collecting those who also want the machine. A stop ends the wait.
+/// Waits for a step of the start, collecting requests. A stop ends the wait. So does a suspend, unless the start is from
+/// a snapshot: that is the only copy of the machine's processes, so it is woken in full and suspended again.
 async fn gather<T>(
     inbox: &mut mpsc::UnboundedReceiver<Request>,
-    waiters: &mut Vec<oneshot::Sender<Result<Guest, Error>>>,
+    waiting: &mut Waiting,
     step: impl Future<Output = T>,
-) -> Result<T, Ending> {
+) -> Result<T, Error> {
     let mut step = std::pin::pin!(step);
     loop {
         tokio::select! {
             outcome = &mut step => return Ok(outcome),
             request = inbox.recv() => match request {
-                Some(Request::Wake(waiter)) => waiters.push(waiter),
-                Some(Request::IfRunning(reply)) => drop(reply.send(None)),
-                Some(Request::SettingsChanged) => {}
-                Some(Request::Stop(done)) => return Err(Ending::Stopped(Some(done))),
-                None => return Err(Ending::Stopped(None)),
+                Some(Request::Wake(waiter) | Request::Resume(waiter)) => waiting.up.push(waiter),
+                Some(Request::SettingsChanged | Request::ShedSnapshot) => {}
+                Some(Request::Rest(how, done)) => {
+                    waiting.down.push(done);
+                    if how == Rest::Stop || !waiting.for_snapshot {
+                        return Err(Error::Stopped);
+                    }
+                }
+                None => return Err(Error::Stopped),
             },
         }
     }
-}
-
-/// Pins the machine to an image when it first starts, because an overlay's lower layer must never change under it.
-async fn prepare(machines: &Machines, id: &MachineId) -> Result<(Record, Launch), Error> {
-    let (record, shared) = (machines.record(id).await?, &machines.0);
-    let image = match record.image.clone() {
-        Some(image) if shared.images.has(&image) => image,
-        Some(image) => {
-            return Err(Error::CannotStart(format!("its image, {}, is missing from the images folder", image.short())));
-        }
-        None => {
-            let image = shared.images.current().await?;
-            let (id, pinned) = (id.clone(), image.clone());
-            shared.store.write(move |db| record::set_image(db, &id, &pinned)).await?;
-            image
-        }
-    };
-    Ok((record, Launch { machine: id.clone(), image }))
 }
 
 /// Resolves when nobody has held the machine for `idle_after`, and it runs no job.
 async fn idle(guest: &Guest, holds: &watch::Sender<()>, idle_after: Duration) {
     holds.closed().await;
     tokio::time::sleep(idle_after).await;
-    while guest.running_jobs().await.is_ok_and(|running| running > 0) {
-        tokio::time::sleep(idle_after.max(Duration::from_secs(1))).await;
-    }
-}
-
-fn with_console(reason: String, console: &str) -> String {
-    let lines: Vec<_> = console.lines().filter(|line| !line.trim().is_empty()).collect();
-    if lines.is_empty() {
-        return reason;
-    }
-    format!("{reason}. Its last words:\n{}", lines[lines.len().saturating_sub(12)..].join("\n"))
+    let jobs_end = async {
+        while guest.running_jobs().await.is_ok_and(|running| running > 0) {
+            tokio::time::sleep(idle_after.min(Duration::from_secs(60))).await;
+        }
+    };
+    let _ = tokio::time::timeout(UNWATCHED_JOBS, jobs_end).await;
 }

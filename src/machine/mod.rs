@@ -1,4 +1,4 @@
-//! Machines: computers that start when they are needed and stop when they are idle.
+//! Machines: computers that wake when they are needed and sleep when they are idle.
 //!
 //! This module knows a machine by its [`MachineId`] alone, and never what it is for. It never looks inside a disk:
 //! files come and go through the [`Guest`].
@@ -8,11 +8,13 @@ mod driver;
 mod folder;
 mod guest;
 pub mod image;
+mod instance;
 mod job;
 pub mod launcher;
 mod lifecycle;
 pub mod record;
 mod settings;
+mod snapshot;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -28,7 +30,7 @@ pub use self::guest::{Download, Guest, GuestError};
 use self::image::{BuildFailed, ImageId, Images};
 pub use self::job::{Follower, JobEvent};
 use self::launcher::{Launcher, Setup};
-use self::lifecycle::{Request, Task};
+use self::lifecycle::{Request, Rest, Task};
 pub use self::settings::{Changes, Settings};
 use crate::ids::MachineId;
 use crate::store::{self, Store};
@@ -69,6 +71,8 @@ pub enum State {
     Off,
     Starting,
     Running,
+    Suspending,
+    Suspended,
     Failed,
 }
 
@@ -77,6 +81,14 @@ pub struct Status {
     pub failure: Option<String>,
     pub image: Option<ImageId>,
     pub settings: Settings,
+}
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// How long a guest has to boot, and to answer.
+    pub patience: Duration,
+    /// The most disk, in bytes, that all snapshots together may take.
+    pub snapshot_budget: u64,
 }
 
 #[derive(Clone)]
@@ -89,8 +101,7 @@ struct Shared {
     images: Images,
     isolation: Isolation,
     driver: Arc<dyn driver::Driver>,
-    /// How long a guest has to boot, and to answer.
-    patience: Duration,
+    options: Options,
     tasks: Mutex<Tasks>,
 }
 
@@ -112,22 +123,24 @@ impl Machines {
         setup: &Setup,
         launcher: Launcher,
         isolation: Isolation,
-        patience: Duration,
+        options: Options,
     ) -> Result<Self, Error> {
         let (known, folder) = (store.read(|db| record::ids(db)).await?, setup.machines.clone());
         if let Err(error) = blocking(move || sweep(&folder, &known.into_iter().collect())).await {
             tracing::warn!("can't clear up after the last run: {error}");
         }
-        Ok(Self(Arc::new(Shared {
+        let machines = Self(Arc::new(Shared {
             store,
             folder: setup.machines.clone(),
             images: Images::new(setup, launcher.clone()),
             launcher,
             isolation,
             driver: isolation.driver(),
-            patience,
+            options,
             tasks: Mutex::default(),
-        })))
+        }));
+        machines.shed_surplus_snapshots().await;
+        Ok(machines)
     }
 
     pub fn isolation(&self) -> Isolation {
@@ -147,24 +160,31 @@ impl Machines {
         async { guest.await.unwrap_or(Err(Error::Stopped)) }
     }
 
-    pub async fn running(&self, id: &MachineId) -> Result<Option<Guest>, Error> {
+    /// The machine with the processes that it has, woken if it is suspended. One that is off is not started.
+    pub async fn resume(&self, id: &MachineId) -> Result<Guest, Error> {
         let (reply, guest) = oneshot::channel();
-        self.send(id, Request::IfRunning(reply));
-        guest.await.map_err(|_| Error::Stopped)
+        self.send(id, Request::Resume(reply));
+        guest.await.unwrap_or(Err(Error::Stopped))
     }
 
     /// Ends a machine whose guest has not done what it must, and returns the reason that is given.
     pub async fn condemn(&self, id: &MachineId) -> Error {
-        match self.running(id).await {
-            Ok(Some(guest)) => guest.condemn(GuestError::Silent).into(),
-            _ => Error::JobLost,
-        }
+        self.resume(id).await.map_or_else(|error| error, |guest| guest.condemn(GuestError::Silent).into())
     }
 
-    /// Returns when the machine is off and its disks are synced.
+    /// Returns when the machine is off and its disks are synced. A suspended one loses its snapshot.
     pub async fn stop(&self, id: &MachineId) {
+        self.rest(id, Rest::Stop).await;
+    }
+
+    /// Returns when the machine's process has gone. A driver that has no snapshots stops it instead.
+    pub async fn suspend(&self, id: &MachineId) {
+        self.rest(id, Rest::Suspend).await;
+    }
+
+    async fn rest(&self, id: &MachineId, how: Rest) {
         let (reply, done) = oneshot::channel();
-        self.send(id, Request::Stop(reply));
+        self.send(id, Request::Rest(how, reply));
         let _ = done.await;
     }
 
@@ -172,11 +192,15 @@ impl Machines {
         let state = lock(&self.0.tasks).handles.get(id).map_or(State::Off, |handle| *handle.state.borrow());
         let record = self.record(id).await?;
         let failure = record.failure.filter(|_| state == State::Off);
-        let state = if failure.is_some() { State::Failed } else { state };
+        let state = match state {
+            State::Off if failure.is_some() => State::Failed,
+            State::Off if snapshot::exists(&Folder::new(&self.0.folder, id)) => State::Suspended,
+            state => state,
+        };
         Ok(Status { state, failure, image: record.image, settings: record.settings })
     }
 
-    /// The idle time applies at once, and the rest at the next start.
+    /// When to sleep applies at once, and the rest at the next cold boot.
     pub async fn configure(&self, id: &MachineId, settings: Settings) -> Result<(), Error> {
         let machine = id.clone();
         self.0.store.write(move |db| record::set_settings(db, &machine, &settings)).await?;
@@ -193,14 +217,30 @@ impl Machines {
         }
     }
 
-    /// Stops every machine, and lets none start again.
+    /// Suspends every machine, and lets none start again.
     pub async fn close(&self) {
         let running: Vec<_> = {
             let mut tasks = lock(&self.0.tasks);
             tasks.closed = true;
             tasks.handles.keys().cloned().collect()
         };
-        futures_util::future::join_all(running.iter().map(|id| self.stop(id))).await;
+        futures_util::future::join_all(running.iter().map(|id| self.suspend(id))).await;
+    }
+
+    /// Done at the start and after each suspend, and not by a timer, which a sleeping box would pay for.
+    async fn shed_surplus_snapshots(&self) {
+        let (machines, budget) = (self.0.folder.clone(), self.0.options.snapshot_budget);
+        let survey = blocking(move || {
+            let ids =
+                std::fs::read_dir(&machines)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+            let snapshots =
+                ids.filter_map(|id| snapshot::age_and_size(&Folder::new(&machines, &id)).map(|about| (id, about)));
+            Ok(snapshot::surplus(snapshots.collect(), budget, store::Time::now()))
+        });
+        for id in survey.await.unwrap_or_default() {
+            tracing::info!(machine = %id, "its snapshot has expired or is over the budget, so it will boot cold");
+            self.send(&id, Request::ShedSnapshot);
+        }
     }
 
     async fn record(&self, id: &MachineId) -> Result<record::Record, Error> {
@@ -210,7 +250,7 @@ impl Machines {
 
     fn send(&self, id: &MachineId, request: Request) {
         let mut tasks = lock(&self.0.tasks);
-        if tasks.closed && matches!(request, Request::Wake(_)) {
+        if tasks.closed && matches!(request, Request::Wake(_) | Request::Resume(_)) {
             return;
         }
         // A task that panicked has left a closed channel behind, and is replaced.

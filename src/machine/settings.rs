@@ -13,13 +13,15 @@ use crate::ids::Invalid;
 pub struct Settings {
     /// How long it stays up with nothing to do.
     pub idle_after_seconds: u32,
+    /// Once it is up, it never sleeps for being idle.
+    pub keep_awake: bool,
     pub vcpus: u32,
     pub memory_mib: u32,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { idle_after_seconds: 300, vcpus: 2, memory_mib: 1024 }
+        Self { idle_after_seconds: 300, keep_awake: false, vcpus: 2, memory_mib: 1024 }
     }
 }
 
@@ -29,6 +31,7 @@ impl Default for Settings {
 #[schema(as = MachineChanges)]
 pub struct Changes {
     pub idle_after_seconds: Option<u32>,
+    pub keep_awake: Option<bool>,
     pub vcpus: Option<u32>,
     pub memory_mib: Option<u32>,
 }
@@ -42,6 +45,7 @@ impl Settings {
         Ok(Self {
             idle_after_seconds: within(changes.idle_after_seconds, 1..=365 * 86_400, "the idle time in seconds")?
                 .unwrap_or(self.idle_after_seconds),
+            keep_awake: changes.keep_awake.unwrap_or(self.keep_awake),
             vcpus: within(changes.vcpus, 1..=32, "the number of vCPUs")?.unwrap_or(self.vcpus),
             memory_mib: within(changes.memory_mib, 256..=1 << 20, "the memory in MiB")?.unwrap_or(self.memory_mib),
         })

@@ -87,3 +87,11 @@ test("a conversation works with no JavaScript", async (t) => {
   await page.reload();
   assert.equal(await page.locator(".prose p").textContent(), "Plain.");
 });
+
+test("the machine wakes when the user starts to type", async (t) => {
+  const { server, page } = await setUpAgent(t);
+  const state = () => JSON.parse(server.cli(["machine", "status", "Ada", "--json"])).state;
+  assert.equal(state(), "off");
+  await Promise.all([page.waitForResponse(/wake$/), page.getByLabel("Message").pressSequentially("H")]);
+  assert.match(state(), /starting|running/);
+});

@@ -88,6 +88,8 @@ async fn pages_need_a_session_and_show_nothing_of_another_user() {
         (Method::GET, format!("{conversation}/stream"), [303, 404, 404, 200]),
         (Method::POST, conversation.clone(), [303, 404, 404, 303]),
         (Method::POST, format!("{conversation}/stop"), [303, 404, 404, 303]),
+        (Method::POST, "/agents/ada/machine/wake".to_owned(), [303, 404, 404, 202]),
+        (Method::POST, "/agents/ada/machine/suspend".to_owned(), [303, 404, 404, 303]),
         (Method::POST, "/agents/ada/machine/stop".to_owned(), [303, 404, 404, 303]),
         (Method::POST, "/agents/ada/delete".to_owned(), [303, 404, 404, 303]),
         (Method::GET, "/api/v1/agents".to_owned(), [401, 401, 401, 401]),

@@ -13,5 +13,6 @@ mod openai;
 mod providers;
 mod readme;
 mod serve;
+mod sleep;
 mod tools;
 mod turns;

@@ -181,23 +181,6 @@ async fn changed_instructions_arrive_as_a_message_and_the_prefix_stays_as_it_was
 }
 
 #[tokio::test]
-async fn a_machine_stops_when_idle_but_not_under_a_job() {
-    let server = Server::with_agent().await;
-    server.post("/agents", json!({"name": "clock", "machine": {"idle_after_seconds": 2}})).await;
-    let job = server.job("read -r", json!({"stdin": true})).await;
-    server.cli(&["agent", "set", "ada", "--idle-after", "1s"]).await.ok();
-
-    // By the time that a machine with a longer idle time has stopped, ada's would have too.
-    server.post("/agents/clock/machine/start", Value::Null).await;
-    until("the other machine stops", async || server.get("/agents/clock/machine").await["state"] == "off").await;
-    assert_eq!(server.machine().await["state"], "running");
-
-    server.api(Method::PUT, &format!("{job}/input")).body("\n").send().await.unwrap();
-    until("it stops", async || server.machine().await["state"] == "off").await;
-    assert_eq!(server.descendants().len(), 1, "only the launcher is left");
-}
-
-#[tokio::test]
 async fn deleting_an_agent_in_mid_turn_leaves_nothing_of_it() {
     let (server, model) = Server::with_model("openai-chat").await;
     model.script([bash("sleep 1000")]);

@@ -2,6 +2,8 @@
 
 import { one } from "./dom.js";
 
+const WAKE_EVERY_MS = 30_000;
+
 /**
  * Posts a form without leaving the page. Throws an error that is worded for the user.
  * @param {HTMLFormElement} form
@@ -50,6 +52,14 @@ export function composer(send) {
   box.value ||= sessionStorage.getItem(draftKey) ?? "";
   changed();
   box.addEventListener("input", changed);
+
+  // The machine wakes while the message is being typed. If this fails, sending the message wakes it.
+  let wokenAt = -Infinity;
+  box.addEventListener("input", ({ timeStamp }) => {
+    if (timeStamp - wokenAt < WAKE_EVERY_MS || !form.dataset.wake) return;
+    wokenAt = timeStamp;
+    navigator.sendBeacon(form.dataset.wake);
+  });
 
   // On a phone, Enter is the only way to a new line.
   box.addEventListener("keydown", (event) => {

@@ -111,7 +111,7 @@ async fn follow(
     let enforce = async {
         let _ = tokio::time::timeout(timeout + GRACE, bench.stop.cancelled()).await;
         let kill = async {
-            if let Ok(Some(guest)) = machines.running(machine).await {
+            if let Ok(guest) = machines.resume(machine).await {
                 let _ = guest.kill(job).await;
             }
             std::future::pending::<()>().await;

@@ -23,7 +23,7 @@ use crate::agent::Agent;
 use crate::http::Services;
 use crate::http::problem::{Problem, Result};
 use crate::ids::{MachineId, random_text};
-use crate::machine::{self, Guest, JobEvent, Machines};
+use crate::machine::{JobEvent, Machines};
 
 pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
@@ -149,7 +149,7 @@ impl Tie {
 impl Drop for Tie {
     fn drop(&mut self) {
         if let Some((machines, machine, id)) = self.job.take().filter(|_| !self.closing.is_cancelled()) {
-            tokio::spawn(async move { running(&machines, &machine).await?.kill(&id).await.map_err(Problem::from) });
+            tokio::spawn(async move { machines.resume(&machine).await?.kill(&id).await.map_err(Problem::from) });
         }
     }
 }
@@ -162,7 +162,7 @@ async fn send_input(
     Path((_, id)): Path<(String, JobId)>,
     input: Body,
 ) -> Result<StatusCode> {
-    running(&machines, &agent.machine).await?.feed(&id, input.into_data_stream()).await?;
+    machines.resume(&agent.machine).await?.feed(&id, input.into_data_stream()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -173,10 +173,6 @@ async fn kill_job(
     agent: Agent,
     Path((_, id)): Path<(String, JobId)>,
 ) -> Result<StatusCode> {
-    running(&machines, &agent.machine).await?.kill(&id).await?;
+    machines.resume(&agent.machine).await?.kill(&id).await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-async fn running(machines: &Machines, machine: &MachineId) -> Result<Guest> {
-    Ok(machines.running(machine).await?.ok_or(machine::Error::JobLost)?)
 }

@@ -24,6 +24,7 @@ pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
         .routes(routes!(get_machine))
         .routes(routes!(start_machine))
+        .routes(routes!(suspend_machine))
         .routes(routes!(stop_machine))
         .routes(routes!(read_file, write_file))
         .routes(routes!(get_image))
@@ -53,6 +54,13 @@ async fn get_machine(State(machines): State<Machines>, agent: Agent) -> Result<J
 #[utoipa::path(post, path = "/agents/{agent}/machine/start", params(("agent" = String, Path)), responses((status = 200, body = MachineView)))]
 async fn start_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
     let _guest = machines.wake(&agent.machine).await?;
+    get_machine(State(machines), agent).await
+}
+
+/// Put a machine to sleep. A microVM keeps its processes, and any other machine stops.
+#[utoipa::path(post, path = "/agents/{agent}/machine/suspend", params(("agent" = String, Path)), responses((status = 200, body = MachineView)))]
+async fn suspend_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
+    machines.suspend(&agent.machine).await;
     get_machine(State(machines), agent).await
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use askama::Template;
 use axum::extract::{Query, State};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Form, Router};
@@ -25,6 +26,8 @@ pub fn routes() -> Router<Services> {
     Router::new()
         .route("/new-agent", get(new_form).post(create))
         .route("/agents/{agent}/settings", get(settings).post(update))
+        .route("/agents/{agent}/machine/wake", post(wake_machine))
+        .route("/agents/{agent}/machine/suspend", post(suspend_machine))
         .route("/agents/{agent}/machine/stop", post(stop_machine))
         .route("/agents/{agent}/delete", post(delete))
 }
@@ -37,6 +40,7 @@ struct Fields {
     /// Typed in, for a model that its provider does not list. It wins over `model`.
     other_model: String,
     instructions: String,
+    /// 0 for a machine that is kept awake.
     idle_after_seconds: Option<u32>,
 }
 
@@ -47,7 +51,11 @@ impl Fields {
             name: Some(self.name.parse()?),
             model: Some(model.map(|model| model.parse()).transpose()?),
             instructions: Some(self.instructions.clone()),
-            machine: machine::Changes { idle_after_seconds: self.idle_after_seconds, ..machine::Changes::default() },
+            machine: machine::Changes {
+                idle_after_seconds: self.idle_after_seconds.filter(|seconds| *seconds > 0),
+                keep_awake: self.idle_after_seconds.map(|seconds| seconds == 0),
+                ..machine::Changes::default()
+            },
         })
     }
 }
@@ -146,9 +154,18 @@ impl Settings {
 
     /// Each in seconds and in words, and whether it is the present one.
     fn idle_choices(&self) -> Vec<(u32, String, bool)> {
-        let present = self.form.fields.idle_after_seconds.unwrap_or(self.machine.settings.idle_after_seconds);
-        let all = std::collections::BTreeSet::from([60, 300, 1800, 7200, 86_400, present]);
-        all.into_iter().map(|seconds| (seconds, words::span(seconds), seconds == present)).collect()
+        let settings = &self.machine.settings;
+        let present = self.form.fields.idle_after_seconds.unwrap_or(if settings.keep_awake {
+            0
+        } else {
+            settings.idle_after_seconds
+        });
+        let spans = std::collections::BTreeSet::from([60, 300, 1800, 7200, 86_400, settings.idle_after_seconds]);
+        let choices = spans
+            .into_iter()
+            .map(|seconds| (seconds, format!("After {} idle", words::span(seconds))))
+            .chain([(0, "Never".to_owned())]);
+        choices.map(|(seconds, label)| (seconds, label, seconds == present)).collect()
     }
 }
 
@@ -182,8 +199,23 @@ async fn update(
     }
 }
 
+/// The composer asks for this when the user starts to type, so that the machine is up before the message is sent.
+async fn wake_machine(State(machines): State<Machines>, agent: Agent) -> StatusCode {
+    drop(machines.wake(&agent.machine));
+    StatusCode::ACCEPTED
+}
+
+async fn suspend_machine(State(machines): State<Machines>, agent: Agent) -> Redirect {
+    machines.suspend(&agent.machine).await;
+    back_to_machine(&agent)
+}
+
 async fn stop_machine(State(machines): State<Machines>, agent: Agent) -> Redirect {
     machines.stop(&agent.machine).await;
+    back_to_machine(&agent)
+}
+
+fn back_to_machine(agent: &Agent) -> Redirect {
     Redirect::to(&format!("{}/settings#machine", words::agent_url(&agent.name)))
 }
 

@@ -69,6 +69,8 @@ pub fn machine_state(state: &machine::State) -> &'static str {
         machine::State::Off => "Off",
         machine::State::Starting => "Starting",
         machine::State::Running => "Running",
+        machine::State::Suspending => "Falling asleep",
+        machine::State::Suspended => "Asleep",
         machine::State::Failed => "Failed",
     }
 }

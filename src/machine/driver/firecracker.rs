@@ -2,18 +2,23 @@
 
 use std::fs::File;
 use std::io;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use firecracker_rs_sdk::models::{ActionType, BootSource, InstanceActionInfo, MachineConfiguration, Vsock};
+use firecracker_rs_sdk::models::{
+    ActionType, BackendType, BootSource, InstanceActionInfo, MachineConfiguration, MemoryBackend, SnapshotCreateParams,
+    SnapshotLoadParams, VM_STATE_PAUSED, Vsock,
+};
 use ingle_guest::protocol::READY_PORT;
 use serde_json::json;
 
 use super::vmm::Vmm;
-use super::{Driver, ended_early};
+use super::{Driver, Snapshots, ended_early};
 use crate::machine::Settings;
 use crate::machine::channel::Channel;
 use crate::machine::folder::{API_SOCKET, Folder, GUEST_SOCKET};
 use crate::machine::launcher::{Launch, Process, Task, jail_paths};
+use crate::machine::snapshot;
 use crate::sys::socket;
 
 /// With `reboot=k panic=1`, a kernel panic ends the VMM. The rest skips probes of hardware that is not there.
@@ -50,18 +55,70 @@ impl Driver for Firecracker {
             return Err(io::Error::other(format!("Firecracker needs KVM, but {problem}")));
         }
         let boot = async {
-            let ready = socket::bind(&folder.socket(&format!("{GUEST_SOCKET}_{READY_PORT}")))?;
-            let mut vmm = Vmm::connect(&folder.socket(API_SOCKET)).await?;
+            let ready = socket::bind(&folder.in_channel(&format!("{GUEST_SOCKET}_{READY_PORT}")))?;
+            let mut vmm = Vmm::connect(&folder.in_channel(API_SOCKET)).await?;
             configure(&mut vmm, settings).await?;
             vmm.put("/actions", &InstanceActionInfo { action_type: ActionType::InstanceStart }).await?;
             ready.accept().await?;
-            Ok(Channel::Vsock(folder.socket(GUEST_SOCKET)))
+            Ok(Channel::Vsock(folder.in_channel(GUEST_SOCKET)))
         };
-        tokio::select! {
-            channel = boot => channel,
-            _ = process.exited() => Err(ended_early()),
-        }
+        unless_it_ends(process, boot).await
     }
+
+    fn snapshots(&self) -> Option<&dyn Snapshots> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Snapshots for Firecracker {
+    async fn save(&self, folder: &Folder) -> io::Result<()> {
+        let mut vmm = Vmm::connect(&folder.in_channel(API_SOCKET)).await?;
+        vmm.patch("/vm", &VM_STATE_PAUSED).await?;
+        let (snapshot_path, mem_file_path) = (in_jail(snapshot::STATE), in_jail(snapshot::MEMORY));
+        vmm.put(
+            "/snapshot/create",
+            &SnapshotCreateParams { snapshot_path, mem_file_path, snapshot_type: None, version: None },
+        )
+        .await
+    }
+
+    async fn restore(&self, process: &mut Process, folder: &Folder) -> io::Result<Channel> {
+        let load = SnapshotLoadParams {
+            snapshot_path: in_jail(snapshot::STATE),
+            mem_backend: Some(MemoryBackend {
+                backend_type: BackendType::File,
+                backend_path: in_jail(snapshot::MEMORY),
+            }),
+            resume_vm: Some(true),
+            enable_diff_snapshots: None,
+            mem_file_path: None,
+        };
+        let restore = async {
+            Vmm::connect(&folder.in_channel(API_SOCKET)).await?.put("/snapshot/load", &load).await?;
+            // The VM keeps its memory mapped. With no name, the file can't be changed under it, and goes when it does.
+            for name in [snapshot::STATE, snapshot::MEMORY] {
+                tokio::fs::remove_file(folder.in_channel(name)).await?;
+            }
+            Ok(Channel::Vsock(folder.in_channel(GUEST_SOCKET)))
+        };
+        unless_it_ends(process, restore).await
+    }
+}
+
+async fn unless_it_ends(
+    process: &mut Process,
+    start: impl Future<Output = io::Result<Channel>>,
+) -> io::Result<Channel> {
+    tokio::select! {
+        channel = start => channel,
+        _ = process.exited() => Err(ended_early()),
+    }
+}
+
+/// A file of the channel folder, as Firecracker sees it.
+fn in_jail(name: &str) -> PathBuf {
+    Path::new(jail_paths::CHANNEL).join(name)
 }
 
 async fn configure(vmm: &mut Vmm, settings: &Settings) -> io::Result<()> {
@@ -93,6 +150,7 @@ async fn configure(vmm: &mut Vmm, settings: &Settings) -> io::Result<()> {
         });
         vmm.put(&format!("/drives{path}"), &drive).await?;
     }
-    let uds_path = format!("{}/{GUEST_SOCKET}", jail_paths::CHANNEL).into();
-    vmm.put("/vsock", &Vsock { guest_cid: 3, uds_path, vsock_id: None }).await
+    // The balloon stays empty. It is there so that the guest reports the memory that it frees, which the host takes back.
+    vmm.put("/balloon", &json!({"amount_mib": 0, "deflate_on_oom": true, "free_page_reporting": true})).await?;
+    vmm.put("/vsock", &Vsock { guest_cid: 3, uds_path: in_jail(GUEST_SOCKET), vsock_id: None }).await
 }

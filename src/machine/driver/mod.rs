@@ -14,7 +14,7 @@ pub use self::firecracker::kvm_problem;
 use super::Settings;
 use super::channel::Channel;
 use super::folder::Folder;
-use super::launcher::{Launch, Launcher, Process, Task};
+use super::launcher::{Launch, Process, Task};
 use crate::store::{self, Json, Sql, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
@@ -70,9 +70,21 @@ pub(super) trait Driver: Send + Sync {
     /// Takes a machine's process from just started to a guest that listens.
     async fn boot(&self, process: &mut Process, folder: &Folder, settings: &Settings) -> std::io::Result<Channel>;
 
-    fn launch(&self, launcher: &Launcher, launch: Launch) -> Process {
-        launcher.run(self.task(launch))
+    /// `None` if its machines can't be suspended, and are stopped instead.
+    fn snapshots(&self) -> Option<&dyn Snapshots> {
+        None
     }
+}
+
+/// Both go through the files that `snapshot.rs` puts in the channel folder.
+#[async_trait]
+pub(super) trait Snapshots: Send + Sync {
+    /// Leaves the machine paused, whether or not it works. It must then be killed: a VM that is resumed without having
+    /// been restored never answers on vsock again.
+    async fn save(&self, folder: &Folder) -> std::io::Result<()>;
+
+    /// Takes a machine's process from just started to where it was saved.
+    async fn restore(&self, process: &mut Process, folder: &Folder) -> std::io::Result<Channel>;
 }
 
 /// The error for a process that ended while it was being booted. Its console says why.

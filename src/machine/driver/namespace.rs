@@ -20,6 +20,6 @@ impl Driver for Namespace {
 
     async fn boot(&self, process: &mut Process, folder: &Folder, _: &Settings) -> io::Result<Channel> {
         process.line().await.map_err(|_| ended_early())?;
-        Ok(Channel::Unix(folder.socket(GUEST_SOCKET)))
+        Ok(Channel::Unix(folder.in_channel(GUEST_SOCKET)))
     }
 }

@@ -35,6 +35,10 @@ impl Vmm {
         self.send(Method::PUT, path, serde_json::to_vec(body)?).await
     }
 
+    pub async fn patch(&mut self, path: &str, body: &impl Serialize) -> io::Result<()> {
+        self.send(Method::PATCH, path, serde_json::to_vec(body)?).await
+    }
+
     async fn send(&mut self, method: Method, path: &str, body: Vec<u8>) -> io::Result<()> {
         let request = Request::builder().method(method).uri(path).header("content-type", "application/json");
         let request = request.body(body.into()).map_err(io::Error::other)?;

@@ -1,0 +1,139 @@
+//! One run of a machine's process: bringing it up, and the two ways of bringing it down.
+
+use std::io;
+
+use tokio::time::timeout;
+
+use super::folder::Folder;
+use super::guest::Guest;
+use super::image::ImageId;
+use super::launcher::{Exited, Launch, Process};
+use super::snapshot::{self, Claim, Draft};
+use super::{Error, Machines, Settings, record};
+use crate::ids::MachineId;
+use crate::store::Time;
+use crate::sys::blocking;
+
+/// What a machine is started with.
+pub struct Plan {
+    machines: Machines,
+    id: MachineId,
+    hostname: String,
+    image: ImageId,
+    pub settings: Settings,
+}
+
+impl Plan {
+    /// Pins the machine to an image when it first starts, because an overlay's lower layer must never change under it.
+    pub async fn make(machines: &Machines, id: &MachineId) -> Result<Self, Error> {
+        let (record, shared) = (machines.record(id).await?, &machines.0);
+        let image = match record.image {
+            Some(image) if shared.images.has(&image) => image,
+            Some(image) => {
+                return Err(Error::CannotStart(format!(
+                    "its image, {}, is missing from the images folder",
+                    image.short()
+                )));
+            }
+            None => {
+                let image = shared.images.current().await?;
+                let (id, pinned) = (id.clone(), image.clone());
+                shared.store.write(move |db| record::set_image(db, &id, &pinned)).await?;
+                image
+            }
+        };
+        Ok(Self {
+            machines: machines.clone(),
+            id: id.clone(),
+            hostname: record.hostname,
+            image,
+            settings: record.settings,
+        })
+    }
+
+    pub async fn prepare_files(&self, folder: &Folder) -> Result<Claim, Error> {
+        let (folder, image, settings) = (folder.clone(), self.image.clone(), self.settings.clone());
+        let prepare =
+            blocking(move || folder.prepare().and_then(|()| snapshot::claim(&folder, &image, &settings, Time::now())));
+        prepare.await.map_err(|error| Error::CannotStart(error.to_string()))
+    }
+
+    pub fn launch(&self) -> Process {
+        let (shared, launch) = (&self.machines.0, Launch { machine: self.id.clone(), image: self.image.clone() });
+        shared.launcher.run(shared.driver.task(launch))
+    }
+
+    /// Returns when the guest has answered, and has had its clock set.
+    pub async fn bring_up(&self, process: &mut Process, folder: &Folder, restoring: bool) -> Result<Guest, String> {
+        let (driver, patience) = (&self.machines.0.driver, self.machines.0.options.patience);
+        let start = async {
+            let channel = match driver.snapshots().filter(|_| restoring) {
+                Some(snapshots) => snapshots.restore(process, folder).await?,
+                None => driver.boot(process, folder, &self.settings).await?,
+            };
+            let guest = Guest::new(channel, patience);
+            guest.greet(&self.hostname).await.map(|()| guest).map_err(io::Error::other)
+        };
+        let started =
+            timeout(patience, start).await.map_err(|_| format!("it did not answer within {} s", patience.as_secs()))?;
+        started.map_err(|error| error.to_string())
+    }
+}
+
+pub struct Instance {
+    pub plan: Plan,
+    pub process: Process,
+    pub guest: Guest,
+}
+
+impl Instance {
+    pub fn can_suspend(&self) -> bool {
+        self.plan.machines.0.driver.snapshots().is_some()
+    }
+
+    pub async fn shut_down(mut self) {
+        let orderly = async {
+            let _ = self.guest.shut_down().await;
+            self.process.exited().await
+        };
+        if timeout(self.plan.machines.0.options.patience, orderly).await.is_err() {
+            tracing::warn!(machine = %self.plan.id, "it did not shut down when asked, and is killed");
+            self.process.kill().await;
+        }
+        tracing::info!(machine = %self.plan.id, "stopped");
+    }
+
+    /// The disks are synced first, so if no snapshot comes of this, only the processes are lost.
+    pub async fn suspend(mut self, folder: &Folder) {
+        let (started, Plan { machines, id, image, settings, .. }) = (std::time::Instant::now(), self.plan);
+        let save = async {
+            let snapshots = machines.0.driver.snapshots().ok_or(io::ErrorKind::Unsupported)?;
+            self.guest.sync().await.map_err(io::Error::other)?;
+            let draft = Draft::create(folder)?;
+            // All of the guest's memory is written out, which takes the longer the more it has.
+            timeout(machines.0.options.patience * settings.memory_mib.div_ceil(1024), snapshots.save(folder)).await??;
+            io::Result::Ok(draft)
+        };
+        let draft = save.await;
+        self.process.kill().await;
+
+        let folder = folder.clone();
+        let keep = move || {
+            draft?.keep(&folder, &image, &settings, Time::now()).inspect_err(|_| drop(snapshot::discard(&folder)))
+        };
+        match blocking(keep).await {
+            Ok(()) => tracing::info!(machine = %id, "suspended in {} ms", started.elapsed().as_millis()),
+            Err(error) => {
+                tracing::warn!(machine = %id, "it is off, and will boot cold, because no snapshot could be made: {error}")
+            }
+        }
+    }
+}
+
+pub fn with_console(reason: &str, exited: &Exited) -> String {
+    let lines: Vec<_> = exited.console.lines().filter(|line| !line.trim().is_empty()).collect();
+    if lines.is_empty() {
+        return reason.to_owned();
+    }
+    format!("{reason}. Its last words:\n{}", lines[lines.len().saturating_sub(12)..].join("\n"))
+}
