@@ -10,6 +10,7 @@ use reqwest::{Body, Method};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
+use super::checkpoints;
 use super::client::Client;
 use super::output::{self, Output, word};
 use super::settings::duration;
@@ -27,6 +28,8 @@ pub enum Command {
     Suspend { agent: String },
     /// Stop a machine. Its processes end, and its disks are kept
     Stop { agent: String },
+    /// Give a machine a new system on the current image. /workspace and the home folder are kept. It can be undone
+    Rebuild { agent: String },
 }
 
 pub async fn run(client: Client, output: Output, command: Command) -> Result<()> {
@@ -34,6 +37,13 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         Command::Status { agent } => client.get(&["agents", &agent, "machine"]).await?,
         Command::Start { agent } => client.post(&["agents", &agent, "machine", "start"], &()).await?,
         Command::Suspend { agent } => client.post(&["agents", &agent, "machine", "suspend"], &()).await?,
+        Command::Rebuild { agent } => {
+            return checkpoints::report(
+                output,
+                "Rebuilt.",
+                client.post(&["agents", &agent, "machine", "rebuild"], &()).await?,
+            );
+        }
         Command::Stop { agent } => client.post(&["agents", &agent, "machine", "stop"], &()).await?,
     };
     let caveat = if machine.driver == Isolation::Namespace { ", which shares the host's kernel" } else { "" };

@@ -1,6 +1,7 @@
 //! The command line. Apart from `serve` and `image`, each command is a thin client of the API.
 
 mod agents;
+mod checkpoints;
 mod client;
 mod conversations;
 mod host;
@@ -93,6 +94,9 @@ enum ClientCommand {
     /// See or change the state of an agent's machine
     #[command(subcommand)]
     Machine(machines::Command),
+    /// Keep copies of a machine's disks, and go back to them
+    #[command(subcommand)]
+    Checkpoint(checkpoints::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -147,6 +151,7 @@ async fn run_client(global: &Global, command: ClientCommand) -> Result<ExitCode>
         ClientCommand::Ask(ask) => conversations::ask(client, output, ask).await?,
         ClientCommand::Conversation(command) => conversations::run(client, output, command).await?,
         ClientCommand::Machine(command) => machines::run(client, output, command).await?,
+        ClientCommand::Checkpoint(command) => checkpoints::run(client, output, command).await?,
         ClientCommand::Exec(exec) => return machines::exec(client, output, exec).await,
     }
     Ok(ExitCode::SUCCESS)

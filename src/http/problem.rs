@@ -11,7 +11,7 @@ use ingle_guest::protocol::Refusal;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Invalid, random_text};
-use crate::machine::GuestError;
+use crate::machine::{CheckpointError, GuestError};
 use crate::{agent, auth, machine, model};
 
 #[derive(Debug)]
@@ -96,6 +96,9 @@ impl From<machine::Error> for Problem {
         use machine::Error::*;
         match error {
             Guest(error) => error.into(),
+            Checkpoint(CheckpointError::NotFound(_)) => Self::new(StatusCode::NOT_FOUND, error),
+            Checkpoint(CheckpointError::Disk(_)) => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),
+            Checkpoint(_) => Self::new(StatusCode::CONFLICT, error),
             Deleted | JobLost => Self::new(StatusCode::NOT_FOUND, error),
             CannotStart(_) | Died(_) | Stopped | Image(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             Store(_) => Self::internal(error),

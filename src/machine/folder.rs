@@ -1,4 +1,4 @@
-//! A machine's folder on the host: its two disks, its snapshot, and the sockets of its channel.
+//! A machine's folder on the host: its two disks, its snapshot and checkpoints, and the sockets of its channel.
 
 use std::fs::{self, File};
 use std::io;
@@ -60,7 +60,7 @@ impl Folder {
     }
 }
 
-fn create_disk(path: &Path) -> io::Result<()> {
+pub(super) fn create_disk(path: &Path) -> io::Result<()> {
     let mke2fs =
         find_program("mke2fs").ok_or_else(|| io::Error::other("`mke2fs` is missing: apt-get install e2fsprogs"))?;
     let draft = path.with_extension("draft");

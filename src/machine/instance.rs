@@ -31,7 +31,7 @@ impl Plan {
             Some(image) if shared.images.has(&image) => image,
             Some(image) => {
                 return Err(Error::CannotStart(format!(
-                    "its image, {}, is missing from the images folder",
+                    "its image, {}, is missing from the images folder. Put it back, or rebuild the machine",
                     image.short()
                 )));
             }

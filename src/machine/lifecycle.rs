@@ -33,10 +33,15 @@ pub enum Request {
     /// Like `Wake`, but a machine that has no processes to go back to is left as it is.
     Resume(Waiter),
     /// Answered when the machine is down.
-    Rest(Rest, oneshot::Sender<()>),
+    Rest(Rest, oneshot::Sender<Down>),
     /// Gives up its snapshot, if it is suspended.
     ShedSnapshot,
     SettingsChanged,
+}
+
+/// The machine stays down until this is dropped.
+pub struct Down {
+    _release: oneshot::Sender<()>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +61,7 @@ pub struct Task {
 /// Those who wait for the machine to be up, and to be down.
 struct Waiting {
     up: Vec<Waiter>,
-    down: Vec<oneshot::Sender<()>>,
+    down: Vec<oneshot::Sender<Down>>,
     /// The machine was suspended when this start began.
     for_snapshot: bool,
 }
@@ -71,7 +76,7 @@ impl Task {
                     if rest == Rest::Stop {
                         self.clear(snapshot::discard).await;
                     }
-                    let _ = done.send(());
+                    stay_down_for(done).await;
                 }
                 Request::ShedSnapshot => self.clear(snapshot::discard).await,
                 Request::SettingsChanged => {}
@@ -101,12 +106,13 @@ impl Task {
             let _ = waiter.send(Err(ending.clone().err().unwrap_or(Error::Stopped)));
         }
         for done in waiting.down {
-            let _ = done.send(());
+            stay_down_for(done).await;
         }
     }
 
     async fn start(&mut self, waiting: &mut Waiting) -> Result<Instance, Error> {
         let started = std::time::Instant::now();
+        self.machines.finish_replacement(&self.id).await?;
         let plan = gather(&mut self.inbox, waiting, Plan::make(&self.machines, &self.id)).await??;
         loop {
             // Not to be abandoned half-way, with a thread still at work on the files.
@@ -199,6 +205,12 @@ impl Task {
             tracing::error!(machine = %self.id, "{error}");
         }
     }
+}
+
+async fn stay_down_for(asker: oneshot::Sender<Down>) {
+    let (_release, released) = oneshot::channel();
+    drop(asker.send(Down { _release }));
+    let _ = released.await;
 }
 
 /// Waits for a step of the start, collecting requests. A stop ends the wait. So does a suspend, unless the start is from

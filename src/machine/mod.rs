@@ -4,6 +4,7 @@
 //! files come and go through the [`Guest`].
 
 mod channel;
+mod checkpoint;
 mod driver;
 mod folder;
 mod guest;
@@ -24,13 +25,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 
+pub use self::checkpoint::{Checkpoint, CheckpointError};
 pub use self::driver::{Isolation, kvm_problem};
 use self::folder::Folder;
 pub use self::guest::{Download, Guest, GuestError};
 use self::image::{BuildFailed, ImageId, Images};
 pub use self::job::{Follower, JobEvent};
 use self::launcher::{Launcher, Setup};
-use self::lifecycle::{Request, Rest, Task};
+use self::lifecycle::{Down, Request, Rest, Task};
 pub use self::settings::{Changes, Settings};
 use crate::ids::MachineId;
 use crate::store::{self, Store};
@@ -50,6 +52,8 @@ pub enum Error {
     Deleted,
     #[error("the machine no longer has this job: it has stopped since, or the job ended long ago")]
     JobLost,
+    #[error(transparent)]
+    Checkpoint(#[from] CheckpointError),
     #[error(transparent)]
     Guest(#[from] GuestError),
     #[error(transparent)]
@@ -182,10 +186,14 @@ impl Machines {
         self.rest(id, Rest::Suspend).await;
     }
 
-    async fn rest(&self, id: &MachineId, how: Rest) {
-        let (reply, done) = oneshot::channel();
+    async fn rest(&self, id: &MachineId, how: Rest) -> Option<Down> {
+        let (reply, down) = oneshot::channel();
         self.send(id, Request::Rest(how, reply));
-        let _ = done.await;
+        down.await.ok()
+    }
+
+    fn folder(&self, id: &MachineId) -> Folder {
+        Folder::new(&self.0.folder, id)
     }
 
     pub async fn status(&self, id: &MachineId) -> Result<Status, Error> {
@@ -194,7 +202,7 @@ impl Machines {
         let failure = record.failure.filter(|_| state == State::Off);
         let state = match state {
             State::Off if failure.is_some() => State::Failed,
-            State::Off if snapshot::exists(&Folder::new(&self.0.folder, id)) => State::Suspended,
+            State::Off if snapshot::exists(&self.folder(id)) => State::Suspended,
             state => state,
         };
         Ok(Status { state, failure, image: record.image, settings: record.settings })
@@ -211,7 +219,7 @@ impl Machines {
     /// Stops a machine whose record has been deleted, and removes its files.
     pub async fn discard(&self, id: &MachineId) {
         self.stop(id).await;
-        let folder = Folder::new(&self.0.folder, id);
+        let folder = self.folder(id);
         if let Err(error) = blocking(move || folder.remove()).await {
             tracing::warn!(machine = %id, "can't remove its files: {error}");
         }
@@ -256,7 +264,7 @@ impl Machines {
         // A task that panicked has left a closed channel behind, and is replaced.
         if tasks.handles.get(id).is_none_or(|handle| handle.requests.is_closed()) {
             let ((requests, inbox), (state, watcher)) = (mpsc::unbounded_channel(), watch::channel(State::Off));
-            let folder = Folder::new(&self.0.folder, id);
+            let folder = self.folder(id);
             tokio::spawn(Task { machines: self.clone(), id: id.clone(), folder, inbox, state }.run());
             tasks.handles.insert(id.clone(), Handle { requests, state: watcher });
         }

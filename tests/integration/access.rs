@@ -84,6 +84,7 @@ async fn pages_need_a_session_and_show_nothing_of_another_user() {
         (Method::GET, "/new-provider".to_owned(), [303, 403, 200, 403]),
         (Method::GET, "/agents/ada".to_owned(), [303, 404, 404, 200]),
         (Method::GET, "/agents/ada/settings".to_owned(), [303, 404, 404, 200]),
+        (Method::GET, "/agents/ada/checkpoints".to_owned(), [303, 404, 404, 200]),
         (Method::GET, conversation.clone(), [303, 404, 404, 200]),
         (Method::GET, format!("{conversation}/stream"), [303, 404, 404, 200]),
         (Method::POST, conversation.clone(), [303, 404, 404, 303]),

@@ -6,6 +6,7 @@
 mod support;
 
 mod access;
+mod checkpoints;
 mod conformance;
 mod faults;
 mod images;

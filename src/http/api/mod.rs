@@ -3,6 +3,7 @@
 //! The types here are a promise to scripts: fields may be added, and nothing may be renamed or removed.
 
 pub mod agents;
+pub mod checkpoints;
 pub mod conversations;
 pub mod events;
 pub mod jobs;
@@ -37,6 +38,7 @@ pub fn router() -> (Router<Services>, String) {
         providers::routes(),
         agents::routes(),
         machines::routes(),
+        checkpoints::routes(),
         jobs::routes(),
         conversations::routes(),
     ];

@@ -3,6 +3,7 @@
 mod agent;
 mod agent_settings;
 mod assets;
+mod checkpoints;
 mod conversation;
 
 mod home;
@@ -29,8 +30,14 @@ pub fn router(services: &Services) -> Router<Services> {
         .with_same_site(SameSite::Lax)
         .with_secure(services.public_url.is_https())
         .with_expiry(Expiry::OnInactivity(time::Duration::days(90)));
-    let screens =
-        [home::routes(), providers::routes(), agent::routes(), agent_settings::routes(), conversation::routes()];
+    let screens = [
+        home::routes(),
+        providers::routes(),
+        agent::routes(),
+        agent_settings::routes(),
+        checkpoints::routes(),
+        conversation::routes(),
+    ];
     let private = screens.into_iter().fold(Router::new(), Router::merge);
     private
         .route_layer(from_fn_with_state(services.auth.clone(), sign_in::require_session))

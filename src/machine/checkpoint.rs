@@ -1,0 +1,260 @@
+//! Checkpoints of a machine's disks, and the two ways of replacing them: restoring one, and rebuilding.
+//!
+//! New disks are gathered in a folder that is published by one rename, and only then moved into place. If that is cut
+//! off, the next start finishes it, so a machine never boots with half of a restore.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use super::folder::{DATA_DISK, Folder, SYSTEM_DISK, create_disk};
+use super::image::ImageId;
+use super::lifecycle::Rest;
+use super::{Error, Machines, record};
+use crate::ids::{Digest, MachineId, Name, random_text};
+use crate::store::Time;
+use crate::sys::{blocking, durable};
+
+const CHECKPOINTS: &str = "checkpoints";
+const MANIFEST: &str = "checkpoint.json";
+const DRAFT: &str = "draft";
+const REPLACEMENT: &str = "replacement";
+const REPLACEMENT_IMAGE: &str = "image";
+
+const MOST_NAMED: usize = 50;
+const MOST_AUTOMATIC: usize = 5;
+
+/// A copy is refused if it might leave the host less than this.
+const RESERVE: u64 = 1 << 30;
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Checkpoint {
+    pub name: Name,
+    pub created_at: Time,
+    /// It was taken before a rebuild or a restore. Only the latest few of these are kept.
+    pub automatic: bool,
+    /// The image under its system disk.
+    pub image: Digest,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum CheckpointError {
+    #[error("there is no checkpoint called {0}")]
+    NotFound(String),
+    #[error("there is already a checkpoint called {0}")]
+    Exists(Name),
+    #[error("a machine can have {MOST_NAMED} checkpoints. Delete one first")]
+    TooMany,
+    #[error("the machine has never run, so there is nothing to keep")]
+    NothingToKeep,
+    #[error("the checkpoint's image is missing from the images folder, so it could not boot")]
+    ImageMissing,
+    #[error("the machine's disks could not be copied: {0}")]
+    Disk(String),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        CheckpointError::Disk(error.to_string()).into()
+    }
+}
+
+impl Machines {
+    /// The newest first. Asking does not wake the machine.
+    pub async fn checkpoints(&self, id: &MachineId) -> Result<Vec<Checkpoint>, Error> {
+        let folder = self.folder(id);
+        Ok(blocking(move || list(&folder)).await?.into_iter().map(|(checkpoint, _)| checkpoint).collect())
+    }
+
+    /// Puts the machine to sleep while its disks are copied. Without a name, it is named after the time.
+    pub async fn create_checkpoint(&self, id: &MachineId, name: Option<Name>) -> Result<Checkpoint, Error> {
+        // Also asked first, so that a mistake does not put the machine to sleep.
+        admit(&self.checkpoints(id).await?, name.as_ref())?;
+        self.while_down(id, Rest::Suspend, move |folder, image| {
+            admit(&list(folder)?.into_iter().map(|(checkpoint, _)| checkpoint).collect::<Vec<_>>(), name.as_ref())?;
+            take(folder, image, name, None)?.ok_or(CheckpointError::NothingToKeep.into())
+        })
+        .await
+    }
+
+    pub async fn delete_checkpoint(&self, id: &MachineId, name: &str) -> Result<(), Error> {
+        let (folder, name) = (self.folder(id), name.to_owned());
+        blocking(move || Ok(find(&folder, &name).and_then(|(_, path)| Ok(remove(&path)?)))).await?
+    }
+
+    /// Stops the machine and puts a checkpoint's disks back. Returns the checkpoint that undoes it.
+    pub async fn restore_checkpoint(&self, id: &MachineId, name: &str) -> Result<Option<Checkpoint>, Error> {
+        let (folder, name) = (self.folder(id), name.to_owned());
+        let (checkpoint, path) = blocking(move || Ok(find(&folder, &name))).await??;
+        if !self.0.images.has(&checkpoint.image) {
+            return Err(CheckpointError::ImageMissing.into());
+        }
+        self.replace(id, "before-restore", checkpoint.image, move |draft| copy_disks(&path, draft)).await
+    }
+
+    /// Stops the machine and gives it a new system disk on the current image. Returns the checkpoint that undoes it.
+    pub async fn rebuild(&self, id: &MachineId) -> Result<Option<Checkpoint>, Error> {
+        self.replace(id, "before-rebuild", self.0.images.current().await?, |draft| {
+            create_disk(&draft.join(SYSTEM_DISK))
+        })
+        .await
+    }
+
+    async fn replace(
+        &self,
+        id: &MachineId,
+        occasion: &'static str,
+        image: ImageId,
+        fill: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
+    ) -> Result<Option<Checkpoint>, Error> {
+        self.while_down(id, Rest::Stop, move |folder, old_image| {
+            let undo = take(folder, old_image, None, Some(occasion))?;
+            assemble(folder, &folder.file(REPLACEMENT), |draft| {
+                fill(draft)
+                    .and_then(|()| durable::write(&draft.join(REPLACEMENT_IMAGE), image.as_str().as_bytes(), 0o600))
+            })?;
+            for (_, path) in
+                list(folder)?.into_iter().filter(|(checkpoint, _)| checkpoint.automatic).skip(MOST_AUTOMATIC)
+            {
+                remove(&path)?;
+            }
+            Ok(undo)
+        })
+        .await
+    }
+
+    /// Brings the machine down, and keeps it so while `work` has its folder and is told its image.
+    async fn while_down<T: Send + 'static>(
+        &self,
+        id: &MachineId,
+        how: Rest,
+        work: impl FnOnce(&Folder, Option<ImageId>) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (machines, id) = (self.clone(), id.clone());
+        // A task of its own, so that a caller who stops waiting does not let the machine start on disks that are in use.
+        let task = tokio::spawn(async move {
+            let _down = machines.rest(&id, how).await.ok_or(Error::Stopped)?;
+            machines.finish_replacement(&id).await?;
+            let (folder, image) = (machines.folder(&id), machines.record(&id).await?.image);
+            let outcome = blocking(move || Ok(work(&folder, image))).await?;
+            machines.finish_replacement(&id).await.and(outcome)
+        });
+        task.await.map_err(io::Error::from)?
+    }
+
+    /// Safe to repeat. The machine must be down.
+    pub(super) async fn finish_replacement(&self, id: &MachineId) -> Result<(), Error> {
+        let (folder, id) = (self.folder(id), id.clone());
+        let replacement = folder.file(REPLACEMENT);
+        if !replacement.try_exists()? {
+            return Ok(());
+        }
+        if let Some(image) =
+            fs::read_to_string(replacement.join(REPLACEMENT_IMAGE)).ok().and_then(|image| image.parse().ok())
+        {
+            self.0
+                .store
+                .write(move |db| record::set_image(db, &id, &image).and_then(|()| record::set_failure(db, &id, None)))
+                .await?;
+        }
+        let finish = move || {
+            for disk in [SYSTEM_DISK, DATA_DISK].into_iter().filter(|disk| replacement.join(disk).exists()) {
+                durable::publish(&replacement.join(disk), &folder.file(disk))?;
+            }
+            durable::remove(&replacement).and_then(|()| durable::sync_parent(&replacement))
+        };
+        Ok(blocking(finish).await?)
+    }
+}
+
+fn admit(checkpoints: &[Checkpoint], name: Option<&Name>) -> Result<(), CheckpointError> {
+    match name {
+        Some(name) if checkpoints.iter().any(|checkpoint| checkpoint.name == *name) => {
+            Err(CheckpointError::Exists(name.clone()))
+        }
+        _ if checkpoints.iter().filter(|checkpoint| !checkpoint.automatic).count() >= MOST_NAMED => {
+            Err(CheckpointError::TooMany)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn list(folder: &Folder) -> io::Result<Vec<(Checkpoint, PathBuf)>> {
+    let entries = match fs::read_dir(folder.file(CHECKPOINTS)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let read =
+        |path: PathBuf| Some((serde_json::from_slice::<Checkpoint>(&fs::read(path.join(MANIFEST)).ok()?).ok()?, path));
+    let mut all: Vec<_> = entries.flatten().filter_map(|entry| read(entry.path())).collect();
+    all.sort_by_key(|(checkpoint, _)| std::cmp::Reverse(checkpoint.created_at));
+    Ok(all)
+}
+
+fn find(folder: &Folder, name: &str) -> Result<(Checkpoint, PathBuf), Error> {
+    let found = list(folder)?.into_iter().find(|(checkpoint, _)| checkpoint.name.as_str() == name);
+    Ok(found.ok_or_else(|| CheckpointError::NotFound(name.to_owned()))?)
+}
+
+/// The manifest goes first, so that a checkpoint is whole for as long as it is listed.
+fn remove(checkpoint: &Path) -> io::Result<()> {
+    durable::remove(&checkpoint.join(MANIFEST)).and_then(|()| durable::remove(checkpoint))
+}
+
+/// `None` if the machine has no disks yet.
+fn take(
+    folder: &Folder,
+    image: Option<ImageId>,
+    name: Option<Name>,
+    occasion: Option<&str>,
+) -> Result<Option<Checkpoint>, Error> {
+    let Some(image) = image.filter(|_| [SYSTEM_DISK, DATA_DISK].iter().all(|disk| folder.file(disk).exists())) else {
+        return Ok(None);
+    };
+    let (created_at, taken) = (Time::now(), list(folder)?);
+    let stem = format!("{}-{}", occasion.unwrap_or("checkpoint"), created_at.0.strftime("%Y%m%d-%H%M%S"));
+    let candidates = std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
+    let unused = || {
+        candidates.filter_map(|name| name.parse().ok()).find(|name| taken.iter().all(|(other, _)| other.name != *name))
+    };
+    let name = name.or_else(unused).ok_or(CheckpointError::TooMany)?;
+
+    let checkpoint = Checkpoint { name, created_at, automatic: occasion.is_some(), image };
+    durable::create_private_folder(&folder.file(CHECKPOINTS))?;
+    assemble(folder, &folder.file(CHECKPOINTS).join(random_text::<16>()), |draft| {
+        copy_disks(&folder.file(""), draft)?;
+        durable::write(&draft.join(MANIFEST), &serde_json::to_vec(&checkpoint)?, 0o600)
+    })?;
+    Ok(Some(checkpoint))
+}
+
+/// Makes the folder `path` whole, or not at all.
+fn assemble(folder: &Folder, path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let draft = folder.file(DRAFT);
+    durable::remove(&draft)?;
+    durable::create_private_folder(&draft)?;
+    fill(&draft).and_then(|()| durable::publish(&draft, path)).inspect_err(|_| drop(durable::remove(&draft)))
+}
+
+/// By reflink where the file system has them, and otherwise without filling in the holes.
+fn copy_disks(from: &Path, to: &Path) -> io::Result<()> {
+    for disk in [SYSTEM_DISK, DATA_DISK] {
+        let (source, copy, space) = (from.join(disk), to.join(disk), nix::sys::statvfs::statvfs(to)?);
+        if space.blocks_available() * space.fragment_size() < fs::metadata(&source)?.blocks() * 512 + RESERVE {
+            return Err(io::Error::other(
+                "that would leave the server less than 1 GiB of disk. Free some, and try again",
+            ));
+        }
+        let output =
+            Command::new("cp").args(["--reflink=auto", "--sparse=auto", "--"]).args([&source, &copy]).output()?;
+        if !output.status.success() {
+            return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
+        }
+        fs::File::open(copy)?.sync_all()?;
+    }
+    Ok(())
+}
