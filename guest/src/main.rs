@@ -12,6 +12,8 @@ mod server;
 
 use std::process::ExitCode;
 
+const FOR_EVER: std::time::Duration = std::time::Duration::from_secs(u32::MAX as u64);
+
 /// What is under the guest.
 #[derive(Clone, Copy, PartialEq)]
 enum Platform {
@@ -42,7 +44,9 @@ fn main() -> ExitCode {
 fn run(platform: Platform) -> std::io::Result<()> {
     let disks = boot::boot(platform)?;
     // One thread both starts and reaps processes, so no exit can be seen before its job is known.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().thread_keep_alive(FOR_EVER).build()?;
+    // Started now and kept, because a fork bomb leaves no room for a new one, and the disks must still be synced.
+    runtime.spawn_blocking(|| ());
     let outcome = runtime.block_on(server::serve(platform, disks));
     runtime.shutdown_background();
     outcome

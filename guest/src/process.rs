@@ -32,6 +32,9 @@ fn become_supervisor() -> io::Result<()> {
         check(libc::prctl(libc::PR_CAPBSET_DROP, CAP_SYS_PTRACE))?;
         let command = check(libc::fork())?;
         if command == 0 {
+            // When memory runs out, the kernel is to kill commands, and not the guest agent.
+            let score = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
+            libc::write(score, c"1000".as_ptr().cast(), 4);
             return check(libc::setsid()).map(drop);
         }
         let mut signals = std::mem::zeroed();

@@ -74,6 +74,9 @@ pub struct Options {
     /// How much memory its machine has, such as 512M or 2G [at first: 1G]
     #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
     memory: Option<u32>,
+    /// How many processes and threads a namespace machine may have [at first: 1024]
+    #[arg(long, value_name = "N")]
+    processes: Option<u32>,
 }
 
 impl Options {
@@ -83,6 +86,7 @@ impl Options {
             keep_awake: self.keep_awake,
             vcpus: self.vcpus,
             memory_mib: self.memory,
+            processes: self.processes,
         };
         AgentChanges { name, model: self.model.map(Some), instructions: self.instructions, machine }
     }

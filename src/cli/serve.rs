@@ -18,6 +18,7 @@ use crate::agent::Agents;
 use crate::auth::Auth;
 use crate::http::{self, PublicUrl, Services};
 use crate::machine::image::{ImageState, Images};
+use crate::machine::launcher::unenforceable;
 use crate::machine::{Isolation, Machines, kvm_problem};
 use crate::model::Models;
 use crate::store::{Store, Time};
@@ -120,6 +121,11 @@ async fn announce(services: &Services, address: SocketAddr) -> Result<()> {
         }
         (Isolation::Firecracker, Some(problem)) => tracing::error!("machines will fail to start: {problem}"),
         (Isolation::Firecracker, None) => {}
+    }
+    for controller in unenforceable() {
+        tracing::warn!(
+            "this host offers no `{controller}` cgroup controller, so that limit on machines is not enforced"
+        );
     }
     // A link is a credential, so it is printed only while it is the only way in, and never into the journal.
     let admin = services.auth.first_admin().await?;

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::folder::Folder;
 use super::guest::Guest;
 use super::image::ImageId;
-use super::launcher::{Exited, Launch, Process};
+use super::launcher::{Exited, Process};
 use super::snapshot::{self, Claim, Draft};
 use super::{Error, Machines, Settings, record};
 use crate::ids::MachineId;
@@ -59,8 +59,8 @@ impl Plan {
     }
 
     pub fn launch(&self) -> Process {
-        let (shared, launch) = (&self.machines.0, Launch { machine: self.id.clone(), image: self.image.clone() });
-        shared.launcher.run(shared.driver.task(launch))
+        let shared = &self.machines.0;
+        shared.launcher.run(shared.driver.task(self.id.clone(), self.image.clone(), &self.settings))
     }
 
     /// Returns when the guest has answered, and has had its clock set.

@@ -17,11 +17,13 @@ pub struct Settings {
     pub keep_awake: bool,
     pub vcpus: u32,
     pub memory_mib: u32,
+    /// With threads. For the `namespace` driver: a microVM is bounded by its memory.
+    pub processes: u32,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { idle_after_seconds: 300, keep_awake: false, vcpus: 2, memory_mib: 1024 }
+        Self { idle_after_seconds: 300, keep_awake: false, vcpus: 2, memory_mib: 1024, processes: 1024 }
     }
 }
 
@@ -34,6 +36,7 @@ pub struct Changes {
     pub keep_awake: Option<bool>,
     pub vcpus: Option<u32>,
     pub memory_mib: Option<u32>,
+    pub processes: Option<u32>,
 }
 
 impl Settings {
@@ -48,6 +51,7 @@ impl Settings {
             keep_awake: changes.keep_awake.unwrap_or(self.keep_awake),
             vcpus: within(changes.vcpus, 1..=32, "the number of vCPUs")?.unwrap_or(self.vcpus),
             memory_mib: within(changes.memory_mib, 256..=1 << 20, "the memory in MiB")?.unwrap_or(self.memory_mib),
+            processes: within(changes.processes, 64..=1 << 20, "the number of processes")?.unwrap_or(self.processes),
         })
     }
 }

@@ -10,6 +10,7 @@ mod checkpoints;
 mod conformance;
 mod faults;
 mod images;
+mod limits;
 mod openai;
 mod providers;
 mod readme;

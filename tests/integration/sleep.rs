@@ -102,6 +102,7 @@ mod on_firecracker {
             std::fs::metadata(format!("/proc/{vmm}/root")).unwrap().uid() > 65_536,
             "it is jailed, under its own uid"
         );
+        assert_has(std::fs::read_to_string(format!("/proc/{vmm}/cgroup")).unwrap(), "/ingle-");
         let before = eventually("it has counted", async || Some(count(&server).await).filter(|count| *count > 2)).await;
 
         assert_eq!(server.cli(&["machine", "suspend", "ada", "--json"]).await.json()["state"], "suspended");

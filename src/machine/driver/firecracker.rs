@@ -14,10 +14,12 @@ use serde_json::json;
 
 use super::vmm::Vmm;
 use super::{Driver, Snapshots, ended_early};
+use crate::ids::MachineId;
 use crate::machine::Settings;
 use crate::machine::channel::Channel;
 use crate::machine::folder::{API_SOCKET, Folder, GUEST_SOCKET};
-use crate::machine::launcher::{Launch, Process, Task, jail_paths};
+use crate::machine::image::ImageId;
+use crate::machine::launcher::{Launch, Limits, Process, Task, jail_paths};
 use crate::machine::snapshot;
 use crate::sys::socket;
 
@@ -46,8 +48,11 @@ pub struct Firecracker;
 
 #[async_trait]
 impl Driver for Firecracker {
-    fn task(&self, launch: Launch) -> Task {
-        Task::Firecracker(launch)
+    fn task(&self, machine: MachineId, image: ImageId, settings: &Settings) -> Task {
+        // The VM's size is its limit. These only bound the VMM around it, with room for its own threads and its cache of the disks.
+        let limits =
+            Limits { cpus: settings.vcpus + 1, memory_mib: settings.memory_mib + 256, processes: settings.vcpus + 64 };
+        Task::Firecracker(Launch { machine, image, limits })
     }
 
     async fn boot(&self, process: &mut Process, folder: &Folder, settings: &Settings) -> io::Result<Channel> {

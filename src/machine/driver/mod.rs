@@ -14,7 +14,9 @@ pub use self::firecracker::kvm_problem;
 use super::Settings;
 use super::channel::Channel;
 use super::folder::Folder;
-use super::launcher::{Launch, Process, Task};
+use super::image::ImageId;
+use super::launcher::{Process, Task};
+use crate::ids::MachineId;
 use crate::store::{self, Json, Sql, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
@@ -65,7 +67,7 @@ impl Isolation {
 
 #[async_trait]
 pub(super) trait Driver: Send + Sync {
-    fn task(&self, launch: Launch) -> Task;
+    fn task(&self, machine: MachineId, image: ImageId, settings: &Settings) -> Task;
 
     /// Takes a machine's process from just started to a guest that listens.
     async fn boot(&self, process: &mut Process, folder: &Folder, settings: &Settings) -> std::io::Result<Channel>;

@@ -7,6 +7,7 @@
 //! either ends, however it ends, the kernel ends everything under it and drops its mounts: nothing outlives the server.
 
 mod build;
+mod cgroup;
 mod files;
 mod jail;
 mod mounts;
@@ -30,6 +31,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+pub use self::cgroup::{Limits, unenforceable};
 pub use self::jail::paths as jail_paths;
 use super::image::{ImageId, ImageOptions, Recipe};
 use crate::ids::MachineId;
@@ -64,6 +66,16 @@ pub enum Task {
 pub struct Launch {
     pub machine: MachineId,
     pub image: ImageId,
+    pub limits: Limits,
+}
+
+impl Task {
+    fn launch(&self) -> Option<&Launch> {
+        match self {
+            Self::Namespace(launch) | Self::Firecracker(launch) => Some(launch),
+            Self::BuildImage { .. } => None,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -9,9 +9,10 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufRead
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::task::Assignment;
-use super::{Exited, Order, Report, Task, json_line, spawn_as_pid_1, this_program};
+use super::{Exited, Order, Report, Setup, Task, cgroup, json_line, spawn_as_pid_1, this_program};
 
 /// How much of a console is kept. A guest can write to it without end.
 const CONSOLE_LIMIT: usize = 8 << 10;
@@ -24,10 +25,21 @@ pub fn main() -> io::Result<()> {
     let socket = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     socket.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    match runtime.block_on(async { serve(UnixStream::from_std(socket)?).await }) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => Ok(()),
-        outcome => outcome,
-    }
+    // What a launcher that was killed could not remove.
+    let known = std::fs::read_dir(Setup::inherited()?.machines).into_iter().flatten().flatten();
+    cgroup::remove(known.filter_map(|entry| entry.file_name().to_str()?.parse().ok()));
+
+    runtime.block_on(async {
+        let (tasks, closing) = (TaskTracker::new(), CancellationToken::new());
+        let outcome = serve(UnixStream::from_std(socket)?, &tasks, &closing).await;
+        closing.cancel();
+        tasks.close();
+        tasks.wait().await;
+        match outcome {
+            Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => Ok(()),
+            outcome => outcome,
+        }
+    })
 }
 
 struct Running {
@@ -35,7 +47,7 @@ struct Running {
     kill: CancellationToken,
 }
 
-async fn serve(socket: UnixStream) -> io::Result<()> {
+async fn serve(socket: UnixStream, tasks: &TaskTracker, closing: &CancellationToken) -> io::Result<()> {
     let (orders, mut server) = socket.into_split();
     let mut orders = BufReader::new(orders).lines();
     let (reporter, mut reports) = mpsc::channel(64);
@@ -47,9 +59,9 @@ async fn serve(socket: UnixStream) -> io::Result<()> {
                 Some(Order::Kill(id)) => running.get(&id).into_iter().for_each(|task| task.kill.cancel()),
                 Some(Order::Start(id, task)) => {
                     let slot = (0..u16::MAX).find(|slot| running.values().all(|task| task.slot != *slot));
-                    let (slot, kill) = (slot.unwrap_or(u16::MAX), CancellationToken::new());
+                    let (slot, kill) = (slot.unwrap_or(u16::MAX), closing.child_token());
                     running.insert(id, Running { slot, kill: kill.clone() });
-                    tokio::spawn(supervise(id, task, slot, kill, reporter.clone()));
+                    tasks.spawn(supervise(id, task, slot, kill, reporter.clone()));
                 }
             },
             Some((id, report)) = reports.recv() => {
@@ -63,6 +75,7 @@ async fn serve(socket: UnixStream) -> io::Result<()> {
 }
 
 async fn supervise(id: u64, task: Task, slot: u16, kill: CancellationToken, reporter: mpsc::Sender<(u64, Report)>) {
+    let machine = task.launch().map(|launch| launch.machine.clone());
     let run = async {
         let mut command = this_program("launcher-task");
         command.arg(serde_json::to_string(&Assignment { task, slot })?);
@@ -86,6 +99,7 @@ async fn supervise(id: u64, task: Task, slot: u16, kill: CancellationToken, repo
         io::Result::Ok(Exited { success: status?.success(), console })
     };
     let exited = run.await.unwrap_or_else(|error| Exited { success: false, console: error.to_string() });
+    cgroup::remove(machine);
     let _ = reporter.send((id, Report::Exited(exited))).await;
 }
 

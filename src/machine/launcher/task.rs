@@ -6,7 +6,7 @@ use nix::mount::MsFlags;
 use nix::sched::{CloneFlags, unshare};
 use serde::{Deserialize, Serialize};
 
-use super::{Setup, Task, build, jail, mounts, namespace};
+use super::{Setup, Task, build, cgroup, jail, mounts, namespace};
 use crate::sys::Doing;
 
 /// Each running machine has this many user and group ids to itself.
@@ -33,6 +33,7 @@ pub fn main(assignment: &str) -> io::Result<()> {
 
     nix::sys::prctl::set_name(c"ingle-task")?;
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    task.launch().map(|launch| cgroup::enter(&launch.machine, launch.limits)).transpose()?;
     unshare(CloneFlags::CLONE_NEWNS).doing("make a mount namespace")?;
     mounts::mount("none", "/", "none", MsFlags::MS_REC | MsFlags::MS_PRIVATE, "")?;
     mounts::mount("proc", "/proc", "proc", MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC, "")?;

@@ -1,0 +1,48 @@
+//! What a machine can take of the host.
+
+use std::path::PathBuf;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::support::*;
+
+/// The folders of the cgroups that ada's running machine is in.
+fn cgroups(server: &Server) -> Vec<PathBuf> {
+    let (guest, _) = server.descendants().into_iter().find(|(_, name)| name == "ingle-guest").unwrap();
+    let memberships = std::fs::read_to_string(format!("/proc/{guest}/cgroup")).unwrap();
+    let ours =
+        memberships.lines().filter(|line| line.contains("/ingle-")).map(|line| line.splitn(3, ':').collect::<Vec<_>>());
+    ours.map(|fields| format!("/sys/fs/cgroup/{}{}", fields[1], fields[2]).into()).collect()
+}
+
+#[tokio::test]
+async fn a_memory_hog_and_a_flood_of_processes_stop_at_the_limit_and_the_machine_goes_on() {
+    let server = Server::with_agent().await;
+    server.cli(&["agent", "set", "ada", "--memory", "256M", "--processes", "100"]).await.ok();
+    // Each is bounded, so that a host without the limits fails the test and is not harmed.
+    let hog = |mib: u32| format!("python3 -c 'b\"x\" * ({mib} << 20)'");
+    assert_eq!((server.sh(&hog(100)).await.code, server.sh(&hog(600)).await.code), (0, 137));
+
+    let flood = "import os, time\nfor n in range(300):\n  try: os.fork() or time.sleep(1000)\n  except OSError: break\nprint(n)";
+    let forked: u32 = server.sh(&format!("exec python3 -c '{flood}'")).await.ok().trim().parse().unwrap();
+    assert!((50..100).contains(&forked), "{forked}");
+    server.post("/agents", json!({"name": "bob"})).await;
+    assert_eq!(server.cli(&["exec", "bob", "--", "echo", "fine"]).await.ok(), "fine\n");
+    server.cli(&["machine", "stop", "ada"]).await.ok();
+    assert_eq!(server.sh("echo back").await.ok(), "back\n");
+}
+
+#[tokio::test]
+async fn no_cgroup_outlives_its_machine() {
+    let mut server = Server::with_agent().await;
+    server.sh("true").await.ok();
+    let cgroups = cgroups(&server);
+    assert!(!cgroups.is_empty() && cgroups.iter().all(|cgroup| cgroup.exists()), "{cgroups:?}");
+    server.cli(&["machine", "stop", "ada"]).await.ok();
+    assert!(cgroups.iter().all(|cgroup| !cgroup.exists()));
+
+    server.sh("true").await.ok();
+    server.signal(Signal::SIGKILL).await;
+    until("the launcher has removed them", async || cgroups.iter().all(|cgroup| !cgroup.exists())).await;
+}
