@@ -1,9 +1,10 @@
-//! The command line. Apart from `serve` and `image`, each command is a thin client of the API.
+//! The command line. Apart from `serve`, `image` and `doctor`, each command is a thin client of the API.
 
 mod agents;
 mod checkpoints;
 mod client;
 mod conversations;
+mod doctor;
 mod host;
 mod image;
 mod machines;
@@ -60,6 +61,8 @@ enum Command {
     /// Build the image that machines boot
     #[command(subcommand)]
     Image(image::Command),
+    /// Check this host, with the settings that `serve` would have, and say how to mend what is wrong
+    Doctor(settings::Flags),
     #[command(flatten)]
     Client(ClientCommand),
     #[command(hide = true)]
@@ -109,6 +112,7 @@ pub fn main() -> ExitCode {
         Command::Image(command) => {
             block_on(tokio::runtime::Builder::new_current_thread(), image::run(&global, command))
         }
+        Command::Doctor(flags) => block_on(tokio::runtime::Builder::new_current_thread(), doctor::run(&global, flags)),
         Command::Client(command) => {
             block_on(tokio::runtime::Builder::new_current_thread(), run_client(&global, command))
         }

@@ -18,6 +18,10 @@ pub(super) const ROOT: &str = "root.squashfs";
 pub(super) const KERNEL: &str = "vmlinux";
 pub(super) const MODULES: &str = "modules.cpio";
 
+/// What a build runs, and the Debian package that has it.
+pub const BUILD_PROGRAMS: [(&str, &str); 3] =
+    [("mmdebstrap", "mmdebstrap"), ("mksquashfs", "squashfs-tools"), ("zstd", "zstd")];
+
 /// Starts a line of a build's output that names a step.
 pub(super) const STEP_MARK: &str = "==> ";
 
@@ -45,7 +49,7 @@ impl Recipe {
     }
 }
 
-pub(super) fn built(images: &Path, recipe: Recipe, options: &ImageOptions) -> Option<ImageId> {
+pub fn built(images: &Path, recipe: Recipe, options: &ImageOptions) -> Option<ImageId> {
     let id: ImageId = std::fs::read_to_string(images.join(recipe.pointer(options))).ok()?.parse().ok()?;
     is_whole(images, &id).then_some(id)
 }

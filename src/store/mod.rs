@@ -53,6 +53,23 @@ impl Store {
         Ok(Self { writer: Worker::start(writer), reader: Worker::start(reader) })
     }
 
+    /// For looking at a database that a server may be using. It is neither migrated nor written.
+    pub fn open_read_only(path: &Path) -> Result<Self, Error> {
+        let connection = connect(path)?;
+        connection.pragma_update(None, "query_only", true)?;
+        version(&connection)?;
+        let worker = Worker::start(connection);
+        Ok(Self { writer: worker.clone(), reader: worker })
+    }
+
+    /// The first fault that SQLite finds in the file, if it finds any.
+    pub async fn damage(&self) -> Result<Option<String>, Error> {
+        Ok(self
+            .read(|db| db.first("PRAGMA quick_check(1)", [], value::<String>))
+            .await?
+            .filter(|verdict| verdict != "ok"))
+    }
+
     pub async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
@@ -111,10 +128,14 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
+/// How many migrations have been run.
+fn version(connection: &Connection) -> Result<u32, Error> {
+    let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if version as usize <= MIGRATIONS.len() { Ok(version) } else { Err(Error::Newer(version)) }
+}
+
 fn migrate(connection: &mut Connection) -> Result<(), Error> {
-    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let pending = MIGRATIONS.get(version as usize..).ok_or(Error::Newer(version))?;
-    for (number, migration) in (version + 1..).zip(pending) {
+    for (number, migration) in (1u32..).zip(MIGRATIONS).skip(version(connection)? as usize) {
         let transaction = connection.transaction()?;
         transaction.execute_batch(migration)?;
         transaction.pragma_update(None, "user_version", number)?;

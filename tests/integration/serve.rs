@@ -107,3 +107,27 @@ async fn mistakes_in_a_command_are_usage_errors_and_mistakes_in_the_world_are_fa
         assert_has(server.cli(command).await.failure(), complaint);
     }
 }
+
+#[tokio::test]
+async fn the_doctor_passes_a_sound_host_and_says_how_to_mend_a_broken_one() {
+    let mut server = Server::with_agent().await;
+    let finding = |report: &str, check: &str| {
+        let findings: Vec<serde_json::Value> = serde_json::from_str(report).unwrap();
+        findings.into_iter().find(|finding| finding["check"] == check).unwrap().to_string()
+    };
+    let report = server.cli(&["doctor", "--json"]).await.ok();
+    assert_has(finding(&report, "isolation"), "shares the host's kernel");
+    assert_has(finding(&report, "database"), "passes");
+    assert_has(finding(&report, "image"), "is built");
+
+    server.signal(Signal::SIGTERM).await;
+    ["ingle.db-wal", "ingle.db-shm"].iter().for_each(|name| drop(std::fs::remove_file(server.data.join(name))));
+    std::fs::write(server.data.join("ingle.db"), [7; 8192]).unwrap();
+    server.variables = vec![("PATH", "/nonexistent".into()), ("INGLE_ISOLATION", "firecracker".into())];
+    let ran = server.cli(&["doctor", "--json", "--image-packages", "vim"]).await;
+    assert_eq!(ran.code, 1);
+    assert_has(finding(&ran.stdout, "firecracker"), "install.sh installs it");
+    assert_has(finding(&ran.stdout, "programs"), "apt-get install mmdebstrap");
+    assert_has(finding(&ran.stdout, "image"), "ingle image build");
+    assert_has(finding(&ran.stdout, "database"), "from a backup");
+}

@@ -40,12 +40,19 @@ impl fmt::Display for Isolation {
 impl Isolation {
     /// The first start chooses by what the host can do. After that only an explicit setting changes it, so a host that
     /// loses KVM gets machines that fail, and not weaker ones.
+    pub fn choose(setting: Option<Self>, stored: Option<Self>) -> Self {
+        setting.or(stored).unwrap_or_else(|| if kvm_problem().is_none() { Self::Firecracker } else { Self::Namespace })
+    }
+
+    pub async fn stored(store: &Store) -> Result<Option<Self>, store::Error> {
+        let stored = store.read(|db| db.first("SELECT value FROM facts WHERE name = 'isolation'", [], store::value));
+        Ok(stored.await?.map(|Json(isolation)| isolation))
+    }
+
+    /// Chooses, and stores the choice.
     pub async fn settle(store: &Store, setting: Option<Self>) -> Result<Self, store::Error> {
-        let stored =
-            store.read(|db| db.first("SELECT value FROM facts WHERE name = 'isolation'", [], store::value)).await?;
-        let stored = stored.map(|Json(isolation): Json<Self>| isolation);
-        let best = || if kvm_problem().is_none() { Self::Firecracker } else { Self::Namespace };
-        let chosen = setting.or(stored).unwrap_or_else(best);
+        let stored = Self::stored(store).await?;
+        let chosen = Self::choose(setting, stored);
         if stored != Some(chosen) {
             if let Some(stored) = stored {
                 tracing::warn!("isolation changes from {stored} to {chosen}, as the settings ask");

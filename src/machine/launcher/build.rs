@@ -31,7 +31,7 @@ pub fn run(setup: &Setup, recipe: Recipe, even_if_built: bool) -> io::Result<()>
     if !even_if_built && image::built(Path::new("."), recipe, &setup.image_options).is_some() {
         return Ok(());
     }
-    for (program, package) in [("mmdebstrap", "mmdebstrap"), ("mksquashfs", "squashfs-tools"), ("zstd", "zstd")] {
+    for (program, package) in image::BUILD_PROGRAMS {
         find_program(program)
             .ok_or_else(|| io::Error::other(format!("`{program}` is missing: apt-get install {package}")))?;
     }
