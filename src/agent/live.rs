@@ -45,7 +45,7 @@ impl Draft {
             Delta::Text(more) => self.text.push_str(more),
             Delta::Thinking(more) => self.thinking.push_str(more),
             Delta::Calling(tool) => {
-                self.activity = format!("Preparing to use {}", tool.chars().take(40).collect::<String>())
+                self.activity = format!("Preparing to use {}", tool.chars().take(40).collect::<String>());
             }
             Delta::Retrying(reason) => {
                 self.clear();

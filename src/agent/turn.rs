@@ -51,7 +51,7 @@ impl Turn {
             match step {
                 Step::Run(calls) => turn.run_calls(&calls).await?,
                 Step::Command(message, command) => {
-                    turn.append(vec![Body::ToolCall(tools::user_command(message, &command))]).await?
+                    turn.append(vec![Body::ToolCall(tools::user_command(message, &command))]).await?;
                 }
                 Step::AskModel => turn.ask_model().await?,
                 Step::End { outcome, settles } => {
@@ -61,7 +61,7 @@ impl Turn {
                     }
                 }
                 Step::WaitForModel { told: false } => {
-                    turn.append(vec![Body::Notice { text: NO_MODEL.to_owned() }]).await?
+                    turn.append(vec![Body::Notice { text: NO_MODEL.to_owned() }]).await?;
                 }
                 Step::WaitForModel { told: true } | Step::Rest => return Ok(()),
             }

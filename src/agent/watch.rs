@@ -146,7 +146,7 @@ impl Answer {
         };
         match event.body {
             Body::Message { text } if event.seq == self.message => {
-                self.is_command = super::event::command(&text).is_some()
+                self.is_command = super::event::command(&text).is_some();
             }
             Body::Reply { saw, reply } if !self.is_command && saw >= self.message => {
                 let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, .. } = reply.usage;

@@ -117,7 +117,7 @@ async fn announce(services: &Services, address: SocketAddr) -> Result<()> {
     tracing::info!("listening on {address}, with the {isolation} driver");
     match (isolation, kvm_problem()) {
         (Isolation::Namespace, _) => {
-            tracing::warn!("machines share this host's kernel, which is a weaker wall than a microVM")
+            tracing::warn!("machines share this host's kernel, which is a weaker wall than a microVM");
         }
         (Isolation::Firecracker, Some(problem)) => tracing::error!("machines will fail to start: {problem}"),
         (Isolation::Firecracker, None) => {}

@@ -27,7 +27,7 @@ impl Channel {
             match socket::connect(path).await {
                 // The listener's backlog is full.
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    tokio::time::sleep(Duration::from_millis(5)).await
+                    tokio::time::sleep(Duration::from_millis(5)).await;
                 }
                 outcome => break BufReader::new(outcome?),
             }

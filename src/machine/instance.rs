@@ -124,7 +124,7 @@ impl Instance {
         match blocking(keep).await {
             Ok(()) => tracing::info!(machine = %id, "suspended in {} ms", started.elapsed().as_millis()),
             Err(error) => {
-                tracing::warn!(machine = %id, "it is off, and will boot cold, because no snapshot could be made: {error}")
+                tracing::warn!(machine = %id, "it is off, and will boot cold, because no snapshot could be made: {error}");
             }
         }
     }

@@ -34,7 +34,7 @@ pub fn isolation() -> String {
     setting("INGLE_TEST_ISOLATION", "namespace")
 }
 
-/// QEMU's emulated AMD-V crashes guests that have two CPUs, now and then.
+/// The emulated host has one CPU, and is slow to write memory out.
 pub fn small_machine() -> Value {
     json!({"vcpus": 1, "memory_mib": 256})
 }

@@ -71,7 +71,7 @@ pub fn enter(machine: &MachineId, limits: Limits) -> io::Result<()> {
         match (controller, parent.is_v2) {
             ("memory", true) => set("memory.max", &bytes).map(|()| drop(set("memory.swap.max", "0")))?,
             ("memory", false) => {
-                set("memory.limit_in_bytes", &bytes).map(|()| drop(set("memory.memsw.limit_in_bytes", &bytes)))?
+                set("memory.limit_in_bytes", &bytes).map(|()| drop(set("memory.memsw.limit_in_bytes", &bytes)))?;
             }
             ("cpu", true) => drop(set("cpu.max", &format!("{quota} {CPU_PERIOD}"))),
             ("cpu", false) => drop(set("cpu.cfs_quota_us", &quota.to_string())),

@@ -15,7 +15,7 @@ pub fn encode(request: &Request) -> Value {
             Message::User(text) => input
                 .push(json!({"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]})),
             Message::Assistant { origin, parts } => {
-                input.extend(parts.iter().filter_map(|part| item(request, origin, part)))
+                input.extend(parts.iter().filter_map(|part| item(request, origin, part)));
             }
             Message::Results(results) => input.extend(results.iter().map(|result| output(request, result))),
         }
@@ -89,10 +89,10 @@ impl Decoder for Stream {
         match text(&event["type"]) {
             "response.output_text.delta" | "response.refusal.delta" => emit(Delta::Text(text(&event["delta"]))),
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" => {
-                emit(Delta::Thinking(text(&event["delta"])))
+                emit(Delta::Thinking(text(&event["delta"])));
             }
             "response.output_item.added" if event["item"]["type"] == "function_call" => {
-                emit(Delta::Calling(text(&event["item"]["name"])))
+                emit(Delta::Calling(text(&event["item"]["name"])));
             }
             "response.output_item.done" => self.items.push(event["item"].clone()),
             "response.completed" | "response.incomplete" => {

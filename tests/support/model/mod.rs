@@ -101,7 +101,7 @@ impl Model {
             post(move |State(shared), headers, Json(request)| async move { infer(shared, format, &headers, request) })
         };
         let push = async |State(shared): State<Arc<Shared>>, Json(steps): Json<Vec<Step>>| {
-            shared.script.lock().unwrap().extend(steps)
+            shared.script.lock().unwrap().extend(steps);
         };
         let router = Router::new()
             .route("/v1/messages", inference(Format::Anthropic))
