@@ -5,6 +5,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use eventsource_stream::Eventsource;
@@ -12,12 +13,14 @@ use futures_util::StreamExt;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use reqwest::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 use support::Server;
 use support::model::{Model, Step, bash, say};
 
 const STARTS: usize = 21;
 const TURNS: usize = 101;
+const CYCLES: usize = 200;
+const SLEEPERS: usize = 100;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -28,6 +31,8 @@ async fn main() {
     println!("{:<44}{:>8} bytes", "a first request, prompt and tools included", model.requests()[0].to_string().len());
     server.post("/agents/ada/machine/stop", Value::Null).await;
     println!("{:<44}{:>8.1} MB", "idle again, after those turns", resident_mb(&server));
+    cycles(&server).await;
+    sleepers(&server).await;
 }
 
 fn report(what: &str, mut times: Vec<Duration>) {
@@ -88,4 +93,46 @@ async fn time_turn(server: &Server, model: &Model, script: Vec<Step>, is_goal: i
     let events = server.settled(&conversation).await;
     assert!(!events.reply().is_empty() && events.of("tool_result").iter().all(|result| result["is_error"] == false));
     elapsed
+}
+
+async fn cycles(server: &Server) {
+    let footprint = async || {
+        let processes = server.descendants().into_iter().map(|(pid, _)| pid).chain([server.pid()]);
+        let descriptors: usize =
+            processes.map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()).sum();
+        let files = std::fs::read_dir(server.machine_folder().await).unwrap();
+        let disk: u64 = files.map(|file| file.unwrap().metadata().unwrap().blocks() / 2).sum();
+        format!("{:.1} MB, {descriptors} descriptors, {disk} KiB of disk", resident_mb(server))
+    };
+    let (before, mut times) = (footprint().await, Vec::new());
+    for _ in 0..CYCLES {
+        let start = Instant::now();
+        let job = server.job("echo hi", json!({})).await;
+        server.api(Method::GET, &format!("{job}/output")).send().await.unwrap().chunk().await.unwrap().unwrap();
+        times.push(start.elapsed());
+        assert_eq!(server.post("/agents/ada/machine/suspend", Value::Null).await["state"], "off");
+    }
+    report("from off to a command's first output", times);
+    println!("before those cycles: {before}\nafter them: {}", footprint().await);
+}
+
+async fn sleepers(server: &Server) {
+    const WATCH: Duration = Duration::from_secs(10);
+    for number in 1..SLEEPERS {
+        server.post("/agents", json!({"name": format!("agent-{number}")})).await;
+        for request in ["start", "suspend"] {
+            server.post(&format!("/agents/agent-{number}/machine/{request}"), Value::Null).await;
+        }
+    }
+    let ticks = || -> u64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.pid())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    };
+    let before = ticks();
+    tokio::time::sleep(WATCH).await;
+    let (used, children) = ((ticks() - before) * 10, server.descendants().len());
+    println!(
+        "{SLEEPERS} agents asleep: {:.1} MB, {children} child process, {used} ms of CPU in {WATCH:?}",
+        resident_mb(server)
+    );
 }
