@@ -32,6 +32,8 @@ pub struct Draft {
     pub thinking: String,
     /// What is being waited for.
     pub activity: String,
+    /// The wait is not a usual one, so even a client that shows no drafts should tell of it.
+    pub is_delay: bool,
 }
 
 impl Draft {
@@ -41,6 +43,7 @@ impl Draft {
 
     pub fn apply(&mut self, delta: Delta) {
         self.activity.clear();
+        self.is_delay = false;
         match delta {
             Delta::Text(more) => self.text.push_str(more),
             Delta::Thinking(more) => self.thinking.push_str(more),
@@ -50,7 +53,7 @@ impl Draft {
             Delta::Retrying(reason) => {
                 self.clear();
                 if !reason.is_empty() {
-                    self.activity = format!("Trying again: {reason}");
+                    (self.activity, self.is_delay) = (format!("Trying again: {reason}"), true);
                 }
             }
         }

@@ -137,7 +137,7 @@ impl Answer {
     fn take(&mut self, update: Update) -> Option<AnswerPiece> {
         let event = match update {
             Update::Event(event) => event,
-            Update::Draft(draft) if draft.activity.starts_with("Trying") => {
+            Update::Draft(draft) if draft.is_delay => {
                 return Some(AnswerPiece::Progress { text: draft.activity });
             }
             Update::Draft(draft) if !self.is_command && draft.saw >= self.message => return self.speak(&draft.text),

@@ -52,7 +52,7 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
         ("cgroups", cgroups()),
         ("programs", programs()),
         ("image", base_image(&settings)),
-        ("disk", disk(&global.data)),
+        ("disk", disk(&global.data, settings.machines.disk_reserve)),
         ("database", database),
     ]);
 
@@ -145,15 +145,16 @@ fn base_image(settings: &Settings) -> Verdict {
     }
 }
 
-fn disk(data: &Path) -> Verdict {
+fn disk(data: &Path, reserve: u64) -> Verdict {
     let data = std::path::absolute(data).unwrap_or_default();
     let Some(space) = data.ancestors().find_map(|folder| nix::sys::statvfs::statvfs(folder).ok()) else {
         return (Status::Problem, "the data folder's file system can't be found. Check --data".to_owned());
     };
-    match (space.blocks_available() * space.fragment_size()) >> 30 {
-        0 => (
+    let bytes = space.blocks_available() * space.fragment_size();
+    match bytes >> 30 {
+        _ if bytes < reserve => (
             Status::Problem,
-            "under 1 GiB is free. Delete checkpoints or agents, or lower `snapshot_budget`".to_owned(),
+            "less than `disk_reserve` is free, so machines won't start. Delete checkpoints or agents".to_owned(),
         ),
         free @ ..5 => {
             (Status::Warning, format!("only {free} GiB is free, and each machine's disks can grow to 16. Free some"))

@@ -47,8 +47,10 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         Command::Stop { agent } => client.post(&["agents", &agent, "machine", "stop"], &()).await?,
     };
     let caveat = if machine.driver == Isolation::Namespace { ", which shares the host's kernel" } else { "" };
+    let queue = if machine.queued { ", waiting for memory" } else { "" };
     let failure = machine.failure.as_ref().map(|failure| format!("\n{failure}")).unwrap_or_default();
-    output.result(&machine, format_args!("{} (driver: {}{caveat}){failure}", word(&machine.state), machine.driver))
+    output
+        .result(&machine, format_args!("{}{queue} (driver: {}{caveat}){failure}", word(&machine.state), machine.driver))
 }
 
 #[derive(clap::Args)]

@@ -15,11 +15,13 @@ use crate::machine::image::ImageOptions;
 use crate::machine::{self, Isolation};
 
 const FILE: &str = "ingle.toml";
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 10] = [
     "listen",
     "public_url",
     "isolation",
     "machine_timeout",
+    "memory_budget",
+    "disk_reserve",
     "snapshot_budget",
     "images",
     "image_mirror",
@@ -40,6 +42,12 @@ pub struct Flags {
     /// How long a machine has to boot, or to answer [default: 60s]
     #[arg(long, env = "INGLE_MACHINE_TIMEOUT", value_name = "DURATION", value_parser = duration)]
     machine_timeout: Option<Duration>,
+    /// The most memory that running machines may have between them [default: three quarters of the host's]
+    #[arg(long, env = "INGLE_MEMORY_BUDGET", value_name = "SIZE", value_parser = mebibytes)]
+    memory_budget: Option<u32>,
+    /// With less disk free than this, machines don't start, and are not copied or snapshotted [default: 1G]
+    #[arg(long, env = "INGLE_DISK_RESERVE", value_name = "SIZE", value_parser = mebibytes)]
+    disk_reserve: Option<u32>,
     /// The most disk that suspended machines' memory may take [default: 16G]
     #[arg(long, env = "INGLE_SNAPSHOT_BUDGET", value_name = "SIZE", value_parser = mebibytes)]
     snapshot_budget: Option<u32>,
@@ -82,6 +90,7 @@ impl Settings {
         let images = file.get("images", |folder| Ok(global.data.join(folder)))?;
         let isolation =
             |name: &str| Isolation::from_str(name, true).map_err(|_| anyhow!("it is `firecracker` or `namespace`"));
+        let host_mib = (nix::sys::sysinfo::sysinfo()?.ram_total() >> 20) as u32;
         Ok(Self {
             listen: flags.listen.or(file.get("listen", address)?).unwrap_or((Ipv4Addr::LOCALHOST, 4645).into()),
             public_url: flags.public_url.or(file.get("public_url", |url| Ok(url.parse()?))?),
@@ -91,6 +100,13 @@ impl Settings {
                     .machine_timeout
                     .or(file.get("machine_timeout", duration)?)
                     .unwrap_or(Duration::from_secs(60)),
+                memory_budget_mib: flags
+                    .memory_budget
+                    .or(file.get("memory_budget", mebibytes)?)
+                    .unwrap_or(host_mib / 4 * 3)
+                    .max(1),
+                disk_reserve: u64::from(flags.disk_reserve.or(file.get("disk_reserve", mebibytes)?).unwrap_or(1024))
+                    << 20,
                 snapshot_budget: u64::from(
                     flags.snapshot_budget.or(file.get("snapshot_budget", mebibytes)?).unwrap_or(16 << 10),
                 ) << 20,

@@ -11,6 +11,7 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
+use super::admission::require_disk;
 use super::folder::{DATA_DISK, Folder, SYSTEM_DISK, create_disk};
 use super::image::ImageId;
 use super::lifecycle::Rest;
@@ -27,9 +28,6 @@ const REPLACEMENT_IMAGE: &str = "image";
 
 const MOST_NAMED: usize = 50;
 const MOST_AUTOMATIC: usize = 5;
-
-/// A copy is refused if it might leave the host less than this.
-const RESERVE: u64 = 1 << 30;
 
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Checkpoint {
@@ -74,9 +72,10 @@ impl Machines {
     pub async fn create_checkpoint(&self, id: &MachineId, name: Option<Name>) -> Result<Checkpoint, Error> {
         // Also asked first, so that a mistake does not put the machine to sleep.
         admit(&self.checkpoints(id).await?, name.as_ref())?;
+        let reserve = self.0.options.disk_reserve;
         self.while_down(id, Rest::Suspend, move |folder, image| {
             admit(&list(folder)?.into_iter().map(|(checkpoint, _)| checkpoint).collect::<Vec<_>>(), name.as_ref())?;
-            take(folder, image, name, None)?.ok_or(CheckpointError::NothingToKeep.into())
+            take(folder, image, name, None, reserve)?.ok_or(CheckpointError::NothingToKeep.into())
         })
         .await
     }
@@ -93,7 +92,8 @@ impl Machines {
         if !self.0.images.has(&checkpoint.image) {
             return Err(CheckpointError::ImageMissing.into());
         }
-        self.replace(id, "before-restore", checkpoint.image, move |draft| copy_disks(&path, draft)).await
+        let reserve = self.0.options.disk_reserve;
+        self.replace(id, "before-restore", checkpoint.image, move |draft| copy_disks(&path, draft, reserve)).await
     }
 
     /// Stops the machine and gives it a new system disk on the current image. Returns the checkpoint that undoes it.
@@ -111,8 +111,9 @@ impl Machines {
         image: ImageId,
         fill: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
     ) -> Result<Option<Checkpoint>, Error> {
+        let reserve = self.0.options.disk_reserve;
         self.while_down(id, Rest::Stop, move |folder, old_image| {
-            let undo = take(folder, old_image, None, Some(occasion))?;
+            let undo = take(folder, old_image, None, Some(occasion), reserve)?;
             assemble(folder, &folder.file(REPLACEMENT), |draft| {
                 fill(draft)
                     .and_then(|()| durable::write(&draft.join(REPLACEMENT_IMAGE), image.as_str().as_bytes(), 0o600))
@@ -211,6 +212,7 @@ fn take(
     image: Option<ImageId>,
     name: Option<Name>,
     occasion: Option<&str>,
+    reserve: u64,
 ) -> Result<Option<Checkpoint>, Error> {
     let Some(image) = image.filter(|_| [SYSTEM_DISK, DATA_DISK].iter().all(|disk| folder.file(disk).exists())) else {
         return Ok(None);
@@ -226,7 +228,7 @@ fn take(
     let checkpoint = Checkpoint { name, created_at, automatic: occasion.is_some(), image };
     durable::create_private_folder(&folder.file(CHECKPOINTS))?;
     assemble(folder, &folder.file(CHECKPOINTS).join(random_text::<16>()), |draft| {
-        copy_disks(&folder.file(""), draft)?;
+        copy_disks(&folder.file(""), draft, reserve)?;
         durable::write(&draft.join(MANIFEST), &serde_json::to_vec(&checkpoint)?, 0o600)
     })?;
     Ok(Some(checkpoint))
@@ -241,14 +243,10 @@ fn assemble(folder: &Folder, path: &Path, fill: impl FnOnce(&Path) -> io::Result
 }
 
 /// By reflink where the file system has them, and otherwise without filling in the holes.
-fn copy_disks(from: &Path, to: &Path) -> io::Result<()> {
+fn copy_disks(from: &Path, to: &Path, reserve: u64) -> io::Result<()> {
     for disk in [SYSTEM_DISK, DATA_DISK] {
-        let (source, copy, space) = (from.join(disk), to.join(disk), nix::sys::statvfs::statvfs(to)?);
-        if space.blocks_available() * space.fragment_size() < fs::metadata(&source)?.blocks() * 512 + RESERVE {
-            return Err(io::Error::other(
-                "that would leave the server less than 1 GiB of disk. Free some, and try again",
-            ));
-        }
+        let (source, copy) = (from.join(disk), to.join(disk));
+        require_disk(to, fs::metadata(&source)?.blocks() * 512, reserve)?;
         let output =
             Command::new("cp").args(["--reflink=auto", "--sparse=auto", "--"]).args([&source, &copy]).output()?;
         if !output.status.success() {

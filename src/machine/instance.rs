@@ -2,8 +2,10 @@
 
 use std::io;
 
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
+use super::admission::require_disk;
 use super::folder::Folder;
 use super::guest::Guest;
 use super::image::ImageId;
@@ -52,6 +54,9 @@ impl Plan {
     }
 
     pub async fn prepare_files(&self, folder: &Folder) -> Result<Claim, Error> {
+        let shared = &self.machines.0;
+        require_disk(&shared.folder, 0, shared.options.disk_reserve)
+            .map_err(|error| Error::CannotStart(error.to_string()))?;
         let (folder, image, settings) = (folder.clone(), self.image.clone(), self.settings.clone());
         let prepare =
             blocking(move || folder.prepare().and_then(|()| snapshot::claim(&folder, &image, &settings, Time::now())));
@@ -84,6 +89,8 @@ pub struct Instance {
     pub plan: Plan,
     pub process: Process,
     pub guest: Guest,
+    /// Its share of the memory budget.
+    pub _memory: OwnedSemaphorePermit,
 }
 
 impl Instance {
@@ -109,6 +116,7 @@ impl Instance {
         let save = async {
             let snapshots = machines.0.driver.snapshots().ok_or(io::ErrorKind::Unsupported)?;
             self.guest.sync().await.map_err(io::Error::other)?;
+            require_disk(&machines.0.folder, u64::from(settings.memory_mib) << 20, machines.0.options.disk_reserve)?;
             let draft = Draft::create(folder)?;
             // All of the guest's memory is written out, which takes the longer the more it has.
             timeout(machines.0.options.patience * settings.memory_mib.div_ceil(1024), snapshots.save(folder)).await??;

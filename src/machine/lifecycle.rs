@@ -1,9 +1,8 @@
 //! The task that owns one machine. Everyone else sends it requests.
 //!
 //! ```text
-//!  off, suspended, failed ──wake──► starting ──► running ──suspend, or idle──► suspending ──► suspended
-//!                                     │  │        │  └─ stop ─► off               └─ no snapshot was made ─► off
-//!                                     │  │        └─ it dies, or is condemned ─► failed
+//!  off, suspended, failed ──wake──► starting ──► running ──suspend, stop, idle──► suspending ──► suspended
+//!                                     │  │        └─ it dies, or is condemned ─► failed   └─ no snapshot ─► off
 //!                                     │  └─ it can't boot ─► failed
 //!                                     └─ stop ─► off
 //! ```
@@ -11,7 +10,7 @@
 //! Every request is safe to repeat. One that comes while the machine is on its way down waits until it is down. The task
 //! exists only while the machine is up or has requests waiting, so a machine that sleeps costs nothing.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -36,6 +35,8 @@ pub enum Request {
     Rest(Rest, oneshot::Sender<Down>),
     /// Gives up its snapshot, if it is suspended.
     ShedSnapshot,
+    /// Goes to sleep if it is idle, because another machine needs its memory.
+    Yield,
     SettingsChanged,
 }
 
@@ -50,20 +51,29 @@ pub enum Rest {
     Stop,
 }
 
+/// What others can see of a machine without asking its task.
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    pub state: State,
+    pub queued: bool,
+    /// Since when nobody has held it, if it runs and may sleep.
+    pub idle_since: Option<Instant>,
+}
+
 pub struct Task {
     pub machines: Machines,
     pub id: MachineId,
     pub folder: Folder,
     pub inbox: mpsc::UnboundedReceiver<Request>,
-    pub state: watch::Sender<State>,
+    pub activity: watch::Sender<Activity>,
 }
 
 /// Those who wait for the machine to be up, and to be down.
 struct Waiting {
     up: Vec<Waiter>,
     down: Vec<oneshot::Sender<Down>>,
-    /// The machine was suspended when this start began.
-    for_snapshot: bool,
+    /// One of them asked for a stop during the start, so a snapshot that has not been used yet must go.
+    must_stop: bool,
 }
 
 impl Task {
@@ -79,29 +89,29 @@ impl Task {
                     stay_down_for(done).await;
                 }
                 Request::ShedSnapshot => self.clear(snapshot::discard).await,
-                Request::SettingsChanged => {}
+                Request::SettingsChanged | Request::Yield => {}
             }
         }
     }
 
     /// From down to down.
     async fn live(&mut self, first: Waiter) {
-        self.state.send_replace(State::Starting);
-        let mut waiting = Waiting { up: vec![first], down: Vec::new(), for_snapshot: snapshot::exists(&self.folder) };
+        self.enter(State::Starting);
+        let mut waiting = Waiting { up: vec![first], down: Vec::new(), must_stop: false };
         let ending = match self.start(&mut waiting).await {
             Ok(instance) => self.serve(instance, &mut waiting).await,
             Err(error) => Err(error),
         };
         self.clear(Folder::tidy).await;
         match &ending {
-            Ok(()) => {}
-            Err(Error::Stopped) => self.clear(snapshot::discard).await,
+            Err(Error::Stopped) if waiting.must_stop => self.clear(snapshot::discard).await,
+            Ok(()) | Err(Error::Stopped) => {}
             Err(error) => {
                 tracing::warn!(machine = %self.id, "{error}");
                 self.record_failure(Some(error.to_string())).await;
             }
         }
-        self.state.send_replace(State::Off);
+        self.enter(State::Off);
         for waiter in waiting.up {
             let _ = waiter.send(Err(ending.clone().err().unwrap_or(Error::Stopped)));
         }
@@ -111,9 +121,11 @@ impl Task {
     }
 
     async fn start(&mut self, waiting: &mut Waiting) -> Result<Instance, Error> {
-        let started = std::time::Instant::now();
+        let started = Instant::now();
         self.machines.finish_replacement(&self.id).await?;
-        let plan = gather(&mut self.inbox, waiting, Plan::make(&self.machines, &self.id)).await??;
+        let plan = gather(&mut self.inbox, waiting, Plan::make(&self.machines, &self.id), false).await??;
+        let admission = self.machines.admit(plan.settings.memory_mib, &self.activity);
+        let _memory = gather(&mut self.inbox, waiting, admission, false).await??;
         loop {
             // Not to be abandoned half-way, with a thread still at work on the files.
             let claim = plan.prepare_files(&self.folder).await?;
@@ -122,13 +134,18 @@ impl Task {
             }
             let restoring = matches!(claim, Claim::Ready);
             let mut process = plan.launch();
-            let reason = match gather(&mut self.inbox, waiting, plan.bring_up(&mut process, &self.folder, restoring))
-                .await
+            let reason = match gather(
+                &mut self.inbox,
+                waiting,
+                plan.bring_up(&mut process, &self.folder, restoring),
+                restoring,
+            )
+            .await
             {
                 Ok(Ok(guest)) => {
                     self.record_failure(None).await;
                     tracing::info!(machine = %self.id, "{} in {} ms", if restoring { "woke" } else { "booted" }, started.elapsed().as_millis());
-                    return Ok(Instance { plan, process, guest });
+                    return Ok(Instance { plan, process, guest, _memory });
                 }
                 Ok(Err(reason)) => with_console(&reason, &process.kill().await),
                 Err(stopped) => {
@@ -145,7 +162,7 @@ impl Task {
     }
 
     async fn serve(&mut self, mut instance: Instance, waiting: &mut Waiting) -> Result<(), Error> {
-        self.state.send_replace(State::Running);
+        self.enter(State::Running);
         // Read again, in case they were changed during the start.
         let mut settings = self.settings().await.unwrap_or_else(|| instance.plan.settings.clone());
         let (holds, guest) = (watch::Sender::new(()), instance.guest.clone());
@@ -155,6 +172,7 @@ impl Task {
         // A suspend that was asked for during the start.
         let mut rest = (!waiting.down.is_empty()).then_some(Rest::Suspend);
         while rest.is_none() {
+            self.enter(State::Running);
             tokio::select! {
                 // A dead machine must not be handed out.
                 biased;
@@ -167,23 +185,31 @@ impl Task {
                     Some(Request::Wake(waiter) | Request::Resume(waiter)) => drop(waiter.send(Ok(guest.held(holds.subscribe())))),
                     Some(Request::SettingsChanged) => settings = self.settings().await.unwrap_or(settings),
                     Some(Request::ShedSnapshot) => {}
+                    Some(Request::Yield) => {
+                        let is_idle = holds.is_closed() && !settings.keep_awake && matches!(guest.running_jobs().await, Ok(0));
+                        rest = is_idle.then_some(Rest::Suspend);
+                    }
                     Some(Request::Rest(how, done)) => {
                         waiting.down.push(done);
                         rest = Some(how);
                     }
                     None => rest = Some(Rest::Stop),
                 },
-                () = idle(&guest, &holds, settings.idle_after()), if !settings.keep_awake => rest = Some(Rest::Suspend),
+                () = idle(&guest, &holds, settings.idle_after(), &self.activity), if !settings.keep_awake => rest = Some(Rest::Suspend),
             }
         }
+        self.enter(State::Suspending);
         if rest == Some(Rest::Stop) || !instance.can_suspend() {
             instance.shut_down().await;
             return Ok(());
         }
-        self.state.send_replace(State::Suspending);
         instance.suspend(&self.folder).await;
         self.machines.shed_surplus_snapshots().await;
         Ok(())
+    }
+
+    fn enter(&self, state: State) {
+        self.activity.send_replace(Activity { state, ..Activity::default() });
     }
 
     async fn settings(&self) -> Option<Settings> {
@@ -213,12 +239,13 @@ async fn stay_down_for(asker: oneshot::Sender<Down>) {
     let _ = released.await;
 }
 
-/// Waits for a step of the start, collecting requests. A stop ends the wait. So does a suspend, unless the start is from
-/// a snapshot: that is the only copy of the machine's processes, so it is woken in full and suspended again.
+/// Waits for a step of the start, collecting requests. A stop ends the wait. So does a suspend, unless a snapshot is being
+/// restored: that is the only copy of the machine's processes, so it is woken in full and suspended again.
 async fn gather<T>(
     inbox: &mut mpsc::UnboundedReceiver<Request>,
     waiting: &mut Waiting,
     step: impl Future<Output = T>,
+    restoring: bool,
 ) -> Result<T, Error> {
     let mut step = std::pin::pin!(step);
     loop {
@@ -226,10 +253,11 @@ async fn gather<T>(
             outcome = &mut step => return Ok(outcome),
             request = inbox.recv() => match request {
                 Some(Request::Wake(waiter) | Request::Resume(waiter)) => waiting.up.push(waiter),
-                Some(Request::SettingsChanged | Request::ShedSnapshot) => {}
+                Some(Request::SettingsChanged | Request::ShedSnapshot | Request::Yield) => {}
                 Some(Request::Rest(how, done)) => {
                     waiting.down.push(done);
-                    if how == Rest::Stop || !waiting.for_snapshot {
+                    waiting.must_stop |= how == Rest::Stop;
+                    if waiting.must_stop || !restoring {
                         return Err(Error::Stopped);
                     }
                 }
@@ -240,8 +268,9 @@ async fn gather<T>(
 }
 
 /// Resolves when nobody has held the machine for `idle_after`, and it runs no job.
-async fn idle(guest: &Guest, holds: &watch::Sender<()>, idle_after: Duration) {
+async fn idle(guest: &Guest, holds: &watch::Sender<()>, idle_after: Duration, activity: &watch::Sender<Activity>) {
     holds.closed().await;
+    activity.send_modify(|activity| activity.idle_since = Some(Instant::now()));
     tokio::time::sleep(idle_after).await;
     let jobs_end = async {
         while guest.running_jobs().await.is_ok_and(|running| running > 0) {

@@ -3,6 +3,7 @@
 //! This module knows a machine by its [`MachineId`] alone, and never what it is for. It never looks inside a disk:
 //! files come and go through the [`Guest`].
 
+mod admission;
 mod channel;
 mod checkpoint;
 mod driver;
@@ -23,7 +24,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 pub use self::checkpoint::{Checkpoint, CheckpointError};
 pub use self::driver::{Isolation, kvm_problem};
@@ -32,7 +33,7 @@ pub use self::guest::{Download, Guest, GuestError};
 use self::image::{BuildFailed, ImageId, Images};
 pub use self::job::{Follower, JobEvent};
 use self::launcher::{Launcher, Setup};
-use self::lifecycle::{Down, Request, Rest, Task};
+use self::lifecycle::{Activity, Down, Request, Rest, Task};
 pub use self::settings::{Changes, Settings};
 use crate::ids::MachineId;
 use crate::store::{self, Store};
@@ -68,10 +69,11 @@ impl From<store::Error> for Error {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = MachineState)]
 pub enum State {
+    #[default]
     Off,
     Starting,
     Running,
@@ -82,6 +84,8 @@ pub enum State {
 
 pub struct Status {
     pub state: State,
+    /// It is starting, and waits for memory.
+    pub queued: bool,
     pub failure: Option<String>,
     pub image: Option<ImageId>,
     pub settings: Settings,
@@ -93,6 +97,10 @@ pub struct Options {
     pub patience: Duration,
     /// The most disk, in bytes, that all snapshots together may take.
     pub snapshot_budget: u64,
+    /// The most memory that running machines may have between them.
+    pub memory_budget_mib: u32,
+    /// The disk, in bytes, that must stay free for a machine to start, or to be copied or snapshotted.
+    pub disk_reserve: u64,
 }
 
 #[derive(Clone)]
@@ -106,6 +114,8 @@ struct Shared {
     isolation: Isolation,
     driver: Arc<dyn driver::Driver>,
     options: Options,
+    /// A permit for each MiB of the budget.
+    memory: Arc<Semaphore>,
     tasks: Mutex<Tasks>,
 }
 
@@ -117,7 +127,7 @@ struct Tasks {
 
 struct Handle {
     requests: mpsc::UnboundedSender<Request>,
-    state: watch::Receiver<State>,
+    activity: watch::Receiver<Activity>,
 }
 
 impl Machines {
@@ -140,6 +150,7 @@ impl Machines {
             launcher,
             isolation,
             driver: isolation.driver(),
+            memory: Arc::new(Semaphore::new(options.memory_budget_mib as usize)),
             options,
             tasks: Mutex::default(),
         }));
@@ -197,7 +208,8 @@ impl Machines {
     }
 
     pub async fn status(&self, id: &MachineId) -> Result<Status, Error> {
-        let state = lock(&self.0.tasks).handles.get(id).map_or(State::Off, |handle| *handle.state.borrow());
+        let Activity { state, queued, .. } =
+            lock(&self.0.tasks).handles.get(id).map(|handle| *handle.activity.borrow()).unwrap_or_default();
         let record = self.record(id).await?;
         let failure = record.failure.filter(|_| state == State::Off);
         let state = match state {
@@ -205,7 +217,7 @@ impl Machines {
             State::Off if snapshot::exists(&self.folder(id)) => State::Suspended,
             state => state,
         };
-        Ok(Status { state, failure, image: record.image, settings: record.settings })
+        Ok(Status { state, queued, failure, image: record.image, settings: record.settings })
     }
 
     /// When to sleep applies at once, and the rest at the next cold boot.
@@ -263,10 +275,11 @@ impl Machines {
         }
         // A task that panicked has left a closed channel behind, and is replaced.
         if tasks.handles.get(id).is_none_or(|handle| handle.requests.is_closed()) {
-            let ((requests, inbox), (state, watcher)) = (mpsc::unbounded_channel(), watch::channel(State::Off));
+            let ((requests, inbox), (activity, watcher)) =
+                (mpsc::unbounded_channel(), watch::channel(Activity::default()));
             let folder = self.folder(id);
-            tokio::spawn(Task { machines: self.clone(), id: id.clone(), folder, inbox, state }.run());
-            tasks.handles.insert(id.clone(), Handle { requests, state: watcher });
+            tokio::spawn(Task { machines: self.clone(), id: id.clone(), folder, inbox, activity }.run());
+            tasks.handles.insert(id.clone(), Handle { requests, activity: watcher });
         }
         let _ = tasks.handles[id].requests.send(request);
     }

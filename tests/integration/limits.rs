@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
-use serde_json::json;
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::io::AsyncBufReadExt;
 
 use crate::support::*;
 
@@ -45,4 +47,57 @@ async fn no_cgroup_outlives_its_machine() {
     server.sh("true").await.ok();
     server.signal(Signal::SIGKILL).await;
     until("the launcher has removed them", async || cgroups.iter().all(|cgroup| !cgroup.exists())).await;
+}
+
+#[tokio::test]
+async fn when_memory_is_spent_the_longest_idle_machine_sleeps_and_if_none_is_idle_the_turn_waits() {
+    let mut server = Server::new();
+    server.variables.push(("INGLE_MEMORY_BUDGET", "512M".into()));
+    server.serve().await;
+    let names = ["first", "second", "ada"];
+    for name in names {
+        server.post("/agents", json!({"name": name, "machine": small_machine()})).await;
+        server.post(&format!("/agents/{name}/machine/start"), Value::Null).await;
+    }
+    let states = async || {
+        server.get("/agents").await["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|agent| agent["machine_state"].clone())
+            .collect::<Value>()
+    };
+    assert_eq!(states().await, json!(["running", "off", "running"]), "ada, first, second");
+
+    server.post("/agents/ada/machine/stop", Value::Null).await;
+    server.cli(&["agent", "set", "first", "--keep-awake"]).await.ok();
+    server.post("/agents/first/machine/start", Value::Null).await;
+    let job = server.post("/agents/second/jobs", json!({"command": ["sleep", "1000"]})).await;
+    let mut ask = server.command(&["ask", "ada", "!echo admitted"]).spawn().unwrap();
+    let told = tokio::io::BufReader::new(ask.stderr.take().unwrap()).lines().next_line().await.unwrap();
+    assert_has(told.unwrap(), "Waiting for another machine");
+    assert_eq!(server.machine().await["queued"], true);
+
+    server.expect(Method::DELETE, &format!("/agents/second/jobs/{}", job["id"].as_str().unwrap()), Value::Null).await;
+    assert_eq!(ask.wait_with_output().await.unwrap().stdout, b"admitted\n");
+    assert_eq!(states().await, json!(["running", "running", "off"]));
+}
+
+#[tokio::test]
+async fn a_low_disk_refuses_new_work_and_harms_nothing() {
+    let mut server = Server::with_agent().await;
+    server.sh("echo kept >file").await.ok();
+    server.variables.push(("INGLE_DISK_RESERVE", "1000T".into()));
+    server.restart(Signal::SIGTERM).await;
+    for command in
+        [&["exec", "ada", "--", "true"][..], &["checkpoint", "create", "ada"], &["machine", "rebuild", "ada"]]
+    {
+        assert_has(server.cli(command).await.failure(), "Free some, and try again");
+    }
+    server.variables.clear();
+    server.restart(Signal::SIGTERM).await;
+    assert_eq!(
+        (server.sh("cat file").await.ok().as_str(), &server.get("/agents/ada/checkpoints").await["items"]),
+        ("kept\n", &json!([]))
+    );
 }

@@ -13,6 +13,7 @@ use super::event::{Asker, Seq, ToolCall, ToolResult};
 use super::files::Files;
 use super::live::Live;
 use crate::ids::{ConversationId, Digest};
+use crate::machine::image::ImageState;
 use crate::machine::{self, Guest, GuestError, Machines};
 use crate::model::ToolSpec;
 
@@ -183,26 +184,29 @@ impl Workbench<'_> {
     async fn guest(&self) -> Result<Guest, Failed> {
         const NOTICEABLE: std::time::Duration = std::time::Duration::from_millis(400);
         let mut wake = std::pin::pin!(self.stop.run_until_cancelled(self.machines.wake(&self.agent.machine)));
-        let guest = match tokio::time::timeout(NOTICEABLE, &mut wake).await {
-            Ok(guest) => guest,
-            Err(_) => {
-                let building = matches!(self.machines.images().state(), machine::image::ImageState::Building { .. });
-                self.show(if building {
-                    "Building the machine image, which takes a few minutes, once"
-                } else {
-                    "Starting the machine"
-                });
-                wake.await
+        let guest = loop {
+            if let Ok(guest) = tokio::time::timeout(NOTICEABLE, &mut wake).await {
+                break guest;
+            }
+            match (self.machines.status(&self.agent.machine).await?, self.machines.images().state()) {
+                (status, _) if status.queued => {
+                    self.show("Waiting for another machine to finish, because the server's memory is taken", true)
+                }
+                (status, ImageState::Building { .. }) if status.image.is_none() => {
+                    self.show("Building the machine image, which takes a few minutes, once", true)
+                }
+                _ => self.show("Starting the machine", false),
             }
         };
-        self.show("");
+        self.show("", false);
         Ok(guest.ok_or_else(not_started)??)
     }
 
-    fn show(&self, activity: &str) {
-        self.live
-            .now
-            .send_if_modified(|now| std::mem::replace(&mut now.draft.activity, activity.to_owned()) != activity);
+    fn show(&self, activity: &str, is_delay: bool) {
+        self.live.now.send_if_modified(|now| {
+            now.draft.is_delay = is_delay;
+            std::mem::replace(&mut now.draft.activity, activity.to_owned()) != activity
+        });
     }
 }
 

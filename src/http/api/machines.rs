@@ -36,6 +36,8 @@ pub fn routes() -> OpenApiRouter<Services> {
 pub struct MachineView {
     pub id: MachineId,
     pub state: machine::State,
+    /// It is starting, and waits for memory that other machines have.
+    pub queued: bool,
     pub driver: Isolation,
     /// Why, if its state is `failed`.
     pub failure: Option<String>,
@@ -46,8 +48,8 @@ pub struct MachineView {
 /// The state of an agent's machine. Asking does not wake it.
 #[utoipa::path(get, path = "/agents/{agent}/machine", params(("agent" = String, Path)), responses((status = 200, body = MachineView)))]
 async fn get_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
-    let machine::Status { state, failure, image, .. } = machines.status(&agent.machine).await?;
-    Ok(Json(MachineView { id: agent.machine, state, driver: machines.isolation(), failure, image }))
+    let machine::Status { state, queued, failure, image, .. } = machines.status(&agent.machine).await?;
+    Ok(Json(MachineView { id: agent.machine, state, queued, driver: machines.isolation(), failure, image }))
 }
 
 /// Start a machine, and wait until it runs. Whatever needs a machine also starts it.

@@ -69,7 +69,7 @@ pub fn machine_state(state: &machine::State) -> &'static str {
         machine::State::Off => "Off",
         machine::State::Starting => "Starting",
         machine::State::Running => "Running",
-        machine::State::Suspending => "Falling asleep",
+        machine::State::Suspending => "Winding down",
         machine::State::Suspended => "Asleep",
         machine::State::Failed => "Failed",
     }
