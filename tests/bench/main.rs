@@ -26,11 +26,11 @@ const SLEEPERS: usize = 100;
 async fn main() {
     let (mut server, model) = Server::with_model("anthropic").await;
     starts(&mut server).await;
-    println!("{:<44}{:>8.1} MB", "idle: server and launcher, resident", resident_mb(&server));
+    println!("idle: {}", memory(&server));
     turns(&server, &model).await;
     println!("{:<44}{:>8} bytes", "a first request, prompt and tools included", model.requests()[0].to_string().len());
     server.post("/agents/ada/machine/stop", Value::Null).await;
-    println!("{:<44}{:>8.1} MB", "idle again, after those turns", resident_mb(&server));
+    println!("idle again, after those turns: {}", memory(&server));
     cycles(&server).await;
     sleepers(&server).await;
 }
@@ -41,12 +41,27 @@ fn report(what: &str, mut times: Vec<Duration>) {
     println!("{what:<44}{:>8.1} ms median, {:.1} at the 95th percentile, of {}", at(50), at(95), times.len());
 }
 
-fn resident_mb(server: &Server) -> f64 {
-    let kib = |pid: Pid| -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+/// The launcher is the same binary, so adding up resident sizes counts the code that they share twice. PSS does not.
+fn memory(server: &Server) -> String {
+    let mb = |pid: Pid, field: &str| {
+        let sizes = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+        sizes.split(field).nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
     };
-    server.descendants().into_iter().map(|(pid, _)| pid).chain([server.pid()]).map(kib).sum::<f64>() * 1024.0 / 1e6
+    let all = |field| {
+        server
+            .descendants()
+            .into_iter()
+            .map(|(pid, _)| pid)
+            .chain([server.pid()])
+            .map(|pid| mb(pid, field))
+            .sum::<f64>()
+    };
+    format!(
+        "server {:.1} MB resident; with the launcher {:.1} MB PSS, {:.1} MB resident",
+        mb(server.pid(), "Rss:"),
+        all("Pss:"),
+        all("Rss:")
+    )
 }
 
 async fn starts(server: &mut Server) {
@@ -102,7 +117,7 @@ async fn cycles(server: &Server) {
             processes.map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()).sum();
         let files = std::fs::read_dir(server.machine_folder().await).unwrap();
         let disk: u64 = files.map(|file| file.unwrap().metadata().unwrap().blocks() / 2).sum();
-        format!("{:.1} MB, {descriptors} descriptors, {disk} KiB of disk", resident_mb(server))
+        format!("{}; {descriptors} descriptors, {disk} KiB of disk", memory(server))
     };
     let (before, mut times) = (footprint().await, Vec::new());
     for _ in 0..CYCLES {
@@ -131,8 +146,5 @@ async fn sleepers(server: &Server) {
     let before = ticks();
     tokio::time::sleep(WATCH).await;
     let (used, children) = ((ticks() - before) * 10, server.descendants().len());
-    println!(
-        "{SLEEPERS} agents asleep: {:.1} MB, {children} child process, {used} ms of CPU in {WATCH:?}",
-        resident_mb(server)
-    );
+    println!("{SLEEPERS} agents asleep: {}; {children} child process, {used} ms of CPU in {WATCH:?}", memory(server));
 }

@@ -67,7 +67,8 @@ async fn when_memory_is_spent_the_longest_idle_machine_sleeps_and_if_none_is_idl
             .map(|agent| agent["machine_state"].clone())
             .collect::<Value>()
     };
-    assert_eq!(states().await, json!(["running", "off", "running"]), "ada, first, second");
+    // By name: ada, first, second.
+    until("the first has made way", async || states().await == json!(["running", "off", "running"])).await;
 
     server.post("/agents/ada/machine/stop", Value::Null).await;
     server.cli(&["agent", "set", "first", "--keep-awake"]).await.ok();
@@ -80,7 +81,7 @@ async fn when_memory_is_spent_the_longest_idle_machine_sleeps_and_if_none_is_idl
 
     server.expect(Method::DELETE, &format!("/agents/second/jobs/{}", job["id"].as_str().unwrap()), Value::Null).await;
     assert_eq!(ask.wait_with_output().await.unwrap().stdout, b"admitted\n");
-    assert_eq!(states().await, json!(["running", "running", "off"]));
+    until("the second has made way", async || states().await == json!(["running", "running", "off"])).await;
 }
 
 #[tokio::test]

@@ -190,10 +190,10 @@ impl Workbench<'_> {
             }
             match (self.machines.status(&self.agent.machine).await?, self.machines.images().state()) {
                 (status, _) if status.queued => {
-                    self.show("Waiting for another machine to finish, because the server's memory is taken", true)
+                    self.show("Waiting for another machine to finish, because the server's memory is taken", true);
                 }
                 (status, ImageState::Building { .. }) if status.image.is_none() => {
-                    self.show("Building the machine image, which takes a few minutes, once", true)
+                    self.show("Building the machine image, which takes a few minutes, once", true);
                 }
                 _ => self.show("Starting the machine", false),
             }
