@@ -78,6 +78,10 @@ install_ingle() {
   as_root mv "$bin/ingle.new" "$bin/ingle"
 }
 
+make_user() {
+  id ingle &>/dev/null || as_root useradd --system --user-group --no-create-home --home-dir /var/lib/ingle --shell /usr/sbin/nologin ingle
+}
+
 start_service() {
   say "Starting Ingle"
   as_root install -m 644 assets/ingle.service /etc/systemd/system/ingle.service
@@ -94,11 +98,11 @@ start_service() {
 
 run_in_foreground() {
   if as_root "$bin/ingle" link 2>/dev/null; then
-    say "Ingle is running already. Stop it and run \`ingle serve\` to use the new build"
+    say "Ingle is running already. Stop it and run \`ingle serve --user ingle\` to use the new build"
     return
   fi
-  say "There is no systemd here, so Ingle runs in the foreground. Ctrl-C stops it, and \`ingle serve\` starts it again"
-  if [[ $EUID -eq 0 ]]; then exec "$bin/ingle" serve; else exec sudo "$bin/ingle" serve; fi
+  say "There is no systemd here, so Ingle runs in the foreground. Ctrl-C stops it, and \`ingle serve --user ingle\` starts it again"
+  if [[ $EUID -eq 0 ]]; then exec "$bin/ingle" serve --user ingle; else exec sudo "$bin/ingle" serve --user ingle; fi
 }
 
 [[ $# -eq 0 ]] || { echo "Usage: ./install.sh    (it takes no arguments; docs/install.md says more)" >&2 && exit 2; }
@@ -107,4 +111,5 @@ check_host
 install_packages
 if has_kvm; then install_firecracker; fi
 install_ingle
+make_user
 if [[ -d /run/systemd/system ]]; then start_service; else run_in_foreground; fi

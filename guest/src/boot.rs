@@ -14,7 +14,7 @@ use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::unistd::{chdir, chroot, pivot_root};
 
 use crate::Platform;
-use crate::disks::Disks;
+use crate::disks::{self, Disks};
 
 const INERT: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
@@ -49,8 +49,15 @@ fn load_modules() -> io::Result<()> {
 fn mount_block_devices() -> io::Result<()> {
     mount("devtmpfs", "/dev", "devtmpfs", MsFlags::MS_NOSUID, "")?;
     mount("/dev/vda", &format!("{STAGE}/image"), "squashfs", MsFlags::MS_RDONLY, "")?;
-    mount("/dev/vdb", &format!("{STAGE}/system"), "ext4", MsFlags::MS_NOATIME, "")?;
-    mount("/dev/vdc", &format!("{STAGE}/data"), "ext4", MsFlags::MS_NOATIME, "")
+    for (device, name) in [("/dev/vdb", "system"), ("/dev/vdc", "data")] {
+        let target = format!("{STAGE}/{name}");
+        // New inode tables lie in holes of the host's file, which read as zeroes and need not be filled with them.
+        mount(device, &target, "ext4", MsFlags::MS_NOATIME, "noinit_itable")?;
+        if let Err(error) = disks::grow(device, &target) {
+            eprintln!("ingle-guest: can't grow the {name} disk: {error}");
+        }
+    }
+    Ok(())
 }
 
 fn mount_root() -> io::Result<()> {
@@ -76,7 +83,8 @@ fn mount_kernel_file_systems(platform: Platform) -> io::Result<()> {
     match platform {
         Platform::Vm => {
             mount("sysfs", "root/sys", "sysfs", INERT, "")?;
-            mount("cgroup2", "root/sys/fs/cgroup", "cgroup2", INERT, "")?;
+            // Without this option, each job would wait some milliseconds to enter its cgroup.
+            mount("cgroup2", "root/sys/fs/cgroup", "cgroup2", INERT, "favordynmods")?;
             mount("devtmpfs", "root/dev", "devtmpfs", MsFlags::MS_NOSUID, "")?;
         }
         Platform::Namespace => {

@@ -1,7 +1,9 @@
 //! The two writable disks, held open so that they can be synced after they have gone out of sight.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 #[derive(Clone)]
@@ -20,4 +22,21 @@ impl Disks {
         }
         Ok(())
     }
+}
+
+/// Makes a VM's mounted file system fill its device. The host only lengthens the file: it never parses what a VM wrote.
+pub fn grow(device: &str, mounted_at: &str) -> io::Result<()> {
+    const BLOCK: u64 = 4096;
+    const BLOCK_COUNT_AT: u64 = 1024 + 4;
+    const EXT4_IOC_RESIZE_FS: libc::Ioctl = 0x4008_6610;
+
+    let (mut device, mut count) = (File::open(device)?, [0; 4]);
+    device.read_exact_at(&mut count, BLOCK_COUNT_AT)?;
+    let room = device.seek(io::SeekFrom::End(0))? / BLOCK;
+    if room > u32::from_le_bytes(count).into() {
+        let root = File::open(mounted_at)?;
+        // SAFETY: this ioctl reads one `u64`, which outlives it.
+        nix::errno::Errno::result(unsafe { libc::ioctl(root.as_raw_fd(), EXT4_IOC_RESIZE_FS, &room) })?;
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ mod jobs;
 mod output;
 mod process;
 mod server;
+mod services;
 
 use std::process::ExitCode;
 

@@ -15,6 +15,13 @@ use nix::unistd::Pid;
 
 const CAP_SYS_PTRACE: libc::c_ulong = 19;
 
+/// Bounds what jobs start, in a VM. In namespaces the host does, and there is no such cgroup to enter.
+pub fn limit(processes: u32) -> io::Result<()> {
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+pids")?;
+    fs::create_dir_all("/sys/fs/cgroup/jobs")?;
+    fs::write("/sys/fs/cgroup/jobs/pids.max", processes.to_string())
+}
+
 /// Returns the supervisor, which the caller must reap.
 pub fn spawn(mut command: Command) -> io::Result<Pid> {
     // SAFETY: `become_supervisor` makes only async-signal-safe calls, and allocates nothing.
@@ -30,6 +37,8 @@ fn become_supervisor() -> io::Result<()> {
         check(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1))?;
         // Out of the bounding set, it is not regained at `exec`. Without it, root can't read a non-dumpable PID 1.
         check(libc::prctl(libc::PR_CAPBSET_DROP, CAP_SYS_PTRACE))?;
+        let cgroup = libc::open(c"/sys/fs/cgroup/jobs/cgroup.procs".as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
+        libc::write(cgroup, c"0".as_ptr().cast(), 1);
         let command = check(libc::fork())?;
         if command == 0 {
             // When memory runs out, the kernel is to kill commands, and not the guest agent.

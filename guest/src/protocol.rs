@@ -24,8 +24,16 @@ pub const WORKSPACE: &str = "/workspace";
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum Request {
-    /// The first request after a boot or a wake. Sets the clock and the host name. Answered by [`Reply::Hello`].
-    Hello { version: u32, unix_nanos: u64, hostname: String },
+    /// The first request after a boot or a wake. Sets the clock and the host name, and after a boot starts the services.
+    /// Answered by [`Reply::Hello`].
+    Hello {
+        version: u32,
+        unix_nanos: u64,
+        hostname: String,
+        /// How many processes and threads a VM's jobs may have between them.
+        #[serde(default)]
+        processes: Option<u32>,
+    },
     /// Starts a job, unless one has this id already: the request is safe to repeat.
     Start { id: JobId, spec: JobSpec },
     /// Answered by the job's output from byte `offset` on, as data frames, and then by [`Reply::Exited`].

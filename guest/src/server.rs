@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use ingle_guest::frame::{self, Frame};
@@ -17,7 +17,7 @@ use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener, Vso
 use crate::disks::Disks;
 use crate::jobs::{Job, Jobs};
 use crate::output::Next;
-use crate::{Platform, files, process};
+use crate::{Platform, files, process, services};
 
 pub trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
@@ -88,13 +88,20 @@ struct Server {
     disks: Disks,
     jobs: Arc<Jobs>,
     shutdown: Notify,
+    first_greeting: Once,
 }
 
 /// Returns when the machine has been shut down.
 pub async fn serve(platform: Platform, disks: Disks) -> io::Result<()> {
     let mut child_died = signal(SignalKind::child())?;
     let listener = Listener::open(platform).await?;
-    let server = Arc::new(Server { platform, jobs: Jobs::new(disks.clone()), disks, shutdown: Notify::new() });
+    let server = Arc::new(Server {
+        platform,
+        jobs: Jobs::new(disks.clone()),
+        disks,
+        shutdown: Notify::new(),
+        first_greeting: Once::new(),
+    });
     loop {
         tokio::select! {
             _ = child_died.recv() => server.jobs.reap(),
@@ -128,8 +135,9 @@ impl Server {
             return Err(frame::Error::Malformed.into());
         };
         match request {
-            Request::Hello { unix_nanos, hostname, .. } => {
-                self.greet(unix_nanos, &hostname).map_err(Failure::doing("setting the clock and host name"))?;
+            Request::Hello { unix_nanos, hostname, processes, .. } => {
+                self.greet(unix_nanos, &hostname, processes)
+                    .map_err(Failure::doing("setting the clock and host name"))?;
                 return Ok(Reply::Hello { version: VERSION });
             }
             Request::Start { id, spec } => {
@@ -148,12 +156,21 @@ impl Server {
         Ok(Reply::Done)
     }
 
-    fn greet(&self, unix_nanos: u64, hostname: &str) -> io::Result<()> {
-        // Namespaces share the host's clock.
+    fn greet(&self, unix_nanos: u64, hostname: &str, processes: Option<u32>) -> io::Result<()> {
+        // In namespaces, the clock and the limit are the host's.
         if self.platform == Platform::Vm {
             clock_settime(ClockId::CLOCK_REALTIME, Duration::from_nanos(unix_nanos).into())?;
+            if let Some(Err(error)) = processes.map(process::limit) {
+                eprintln!("ingle-guest: can't limit processes: {error}");
+            }
         }
-        Ok(nix::unistd::sethostname(hostname)?)
+        nix::unistd::sethostname(hostname)?;
+        self.first_greeting.call_once(|| {
+            if let Err(error) = services::start(&self.jobs) {
+                eprintln!("ingle-guest: can't start the services: {error}");
+            }
+        });
+        Ok(())
     }
 
     fn job(&self, id: &JobId) -> Result<Arc<Job>, Failure> {

@@ -26,7 +26,7 @@ pub use self::files::Picture;
 pub use self::live::Draft;
 use self::log::Beginning;
 pub use self::log::{Conversation, State};
-pub use self::roster::{Agent, Changes};
+pub use self::roster::{Agent, Changes, has_open_work};
 pub use self::watch::{AnswerPiece, Ending, Update};
 use crate::ids::{ConversationId, Digest, Name, UserId};
 use crate::machine::{self, Machines};
@@ -105,7 +105,8 @@ impl Agents {
 
     /// Like [`Self::begin`], with the title taken from other words than the message's.
     pub async fn begin_titled(&self, agent: &Agent, text: &str, about: &str) -> Result<Conversation, Error> {
-        let (message, title, beginning) = (message(text)?, title(about), beginning(agent));
+        let is_disposable = self.0.machines.status(&agent.machine).await?.settings.disposable;
+        let (message, title, beginning) = (message(text)?, title(about), beginning(agent, is_disposable));
         let (owner, agent) = (agent.owner.clone(), agent.id.clone());
         self.deliver(message, move |db| Ok((log::create(db, &owner, &agent, &title, &beginning)?, owner))).await
     }
@@ -201,8 +202,15 @@ fn title(text: &str) -> String {
     title
 }
 
-fn beginning(agent: &Agent) -> Beginning {
-    let mut system = include_str!("../../assets/system-prompt.md").replace("{name}", agent.name.as_str());
+fn beginning(agent: &Agent, is_disposable: bool) -> Beginning {
+    let lifetime = if is_disposable {
+        "The machine is disposable: every file is wiped soon after your turn ends, so put what matters in your reply."
+    } else {
+        "It and your home folder last for ever, across all of your conversations. /tmp is emptied when the machine starts."
+    };
+    let mut system = include_str!("../../assets/system-prompt.md")
+        .replace("{lifetime}", lifetime)
+        .replace("{name}", agent.name.as_str());
     if !agent.instructions.is_empty() {
         system.extend(["\nThe user's standing instructions:\n", &agent.instructions]);
     }

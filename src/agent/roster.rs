@@ -58,6 +58,12 @@ pub(super) fn get(db: &Connection, id: &AgentId) -> rusqlite::Result<Option<Agen
     db.first(&format!("{SELECT} WHERE id = ?"), [id], parse)
 }
 
+/// Whether the agent that has this machine is in the middle of something, so that the machine must not be wiped.
+pub fn has_open_work(db: &Connection, machine: &MachineId) -> rusqlite::Result<bool> {
+    let agent = db.first("SELECT id FROM agents WHERE machine_id = ?", [machine], crate::store::value)?;
+    agent.map_or(Ok(false), |agent| Ok(!log::unfinished(db, State::Working, Some(&agent))?.is_empty()))
+}
+
 impl Agents {
     pub async fn create(&self, owner: &UserId, name: Name, changes: Changes) -> Result<Agent, Error> {
         self.check(owner, &changes).await?;
@@ -80,8 +86,11 @@ impl Agents {
 
     pub async fn update(&self, mut agent: Agent, changes: Changes) -> Result<Agent, Error> {
         self.check(&agent.owner, &changes).await?;
-        let before = self.0.machines.status(&agent.machine).await?.settings;
+        let machine::Status { settings: before, image, .. } = self.0.machines.status(&agent.machine).await?;
         let settings = before.with(&changes.machine)?;
+        if image.is_some() {
+            settings.spares_disks_of(&before)?;
+        }
         changes.apply(&mut agent);
 
         let Agent { id, name, instructions, model, .. } = agent.clone();

@@ -1,18 +1,20 @@
 //! `ingle agent`.
 
 use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 
 use super::client::Client;
-use super::output::{Output, word};
+use super::output::{self, Output, word};
 use super::settings::{duration, mebibytes};
 use crate::http::api::agents::{AgentChanges, AgentView};
 use crate::ids::Name;
 use crate::machine;
 use crate::model::{ModelRef, UsageTotals};
+use crate::store::Time;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,6 +27,9 @@ pub enum Command {
         /// What runs its turns
         #[arg(long, default_value = "builtin", value_parser = ["builtin"], value_name = "NAME")]
         harness: String,
+        /// Wipe its machine whenever that stops with nothing under way. Its conversations are kept
+        #[arg(long)]
+        disposable: bool,
         #[command(flatten)]
         options: Options,
     },
@@ -38,6 +43,9 @@ pub enum Command {
         /// Take its model away
         #[arg(long, conflicts_with = "model")]
         no_model: bool,
+        /// Keep a disposable agent's files from now on
+        #[arg(long)]
+        persistent: bool,
         #[command(flatten)]
         options: Options,
     },
@@ -45,12 +53,23 @@ pub enum Command {
     List,
     /// Show the model calls and tokens that an agent has used
     Usage { name: String },
+    /// Save an agent's settings, conversations and files in a zip file
+    Export {
+        name: String,
+        file: PathBuf,
+        /// Leave out the files in its machine
+        #[arg(long)]
+        no_files: bool,
+    },
     /// Delete an agent, with its conversations and every file in its machine
     Delete {
         name: String,
         /// Don't ask first
         #[arg(long)]
         yes: bool,
+        /// Export it to this zip file first, and delete nothing if that fails
+        #[arg(long, value_name = "FILE")]
+        export: Option<PathBuf>,
     },
 }
 
@@ -74,19 +93,24 @@ pub struct Options {
     /// How much memory its machine has, such as 512M or 2G [at first: 1G]
     #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
     memory: Option<u32>,
-    /// How many processes and threads a namespace machine may have [at first: 1024]
+    /// How many processes and threads its machine may have [at first: 1024]
     #[arg(long, value_name = "N")]
     processes: Option<u32>,
+    /// The size of each of its machine's two disks, which can grow but not shrink [at first: 8G]
+    #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
+    disk: Option<u32>,
 }
 
 impl Options {
-    fn changes(self, name: Option<Name>) -> AgentChanges {
+    fn changes(self, name: Option<Name>, disposable: Option<bool>) -> AgentChanges {
         let machine = machine::Changes {
             idle_after_seconds: self.idle_after.map(|idle| idle.as_secs().try_into().unwrap_or(u32::MAX)),
             keep_awake: self.keep_awake,
             vcpus: self.vcpus,
             memory_mib: self.memory,
             processes: self.processes,
+            disk_mib: self.disk,
+            disposable,
         };
         AgentChanges { name, model: self.model.map(Some), instructions: self.instructions, machine }
     }
@@ -94,18 +118,18 @@ impl Options {
 
 pub async fn run(client: Client, output: Output, command: Command) -> Result<()> {
     match command {
-        Command::Create { name, owner, harness: _, options } => {
+        Command::Create { name, owner, harness: _, disposable, options } => {
             let as_owner = client.acting_as(owner.clone());
             if let Some((owner, model)) = owner.as_ref().zip(options.model.as_ref()) {
                 // First, so that nothing is granted if acting as the owner is refused.
                 as_owner.order(Method::GET, &["me"]).await?;
                 client.order(Method::PUT, &["providers", model.provider(), "grants", owner]).await?;
             }
-            let agent: AgentView = as_owner.post(&["agents"], &options.changes(Some(name))).await?;
+            let agent: AgentView = as_owner.post(&["agents"], &options.changes(Some(name), Some(disposable))).await?;
             output.result(&agent, format_args!("Created {}.", agent.name))
         }
-        Command::Set { name, rename, no_model, options } => {
-            let mut changes = options.changes(rename);
+        Command::Set { name, rename, no_model, persistent, options } => {
+            let mut changes = options.changes(rename, persistent.then_some(false));
             changes.model = changes.model.or(no_model.then_some(None));
             let is_empty = serde_json::to_value(&changes)? == serde_json::to_value(AgentChanges::default())?;
             ensure!(!is_empty, "say what to change. `ingle agent set --help` lists what can be");
@@ -132,10 +156,24 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
                 ),
             )
         }
-        Command::Delete { name, yes } => {
-            client.order(Method::GET, &["agents", &name]).await?;
+        Command::Export { name, file, no_files } => {
+            export(&client, &name, &file, !no_files).await?;
+            output
+                .result(&serde_json::json!({"exported": name, "file": file}), format_args!("Saved {}.", file.display()))
+        }
+        Command::Delete { name, yes, export: mut file } => {
+            let agent: AgentView = client.get(&["agents", &name]).await?;
             if !yes {
-                confirm(&format!("Delete {name}, its conversations and every file in its machine?"))?;
+                let sure = ask(&format!("Delete {name}, its conversations and every file in its machine? [y/N]"))?;
+                ensure!(matches!(sure.as_str(), "y" | "yes"), "nothing was changed");
+                let offer = format!("{}-{}.zip", agent.name, Time::now().0.strftime("%Y%m%d-%H%M%S"));
+                if file.is_none() && !ask(&format!("Save a copy in {offer} first? [Y/n]"))?.starts_with('n') {
+                    file = Some(offer.into());
+                }
+            }
+            if let Some(file) = &file {
+                export(&client, &name, file, true).await.context("nothing was deleted, because the export failed")?;
+                output::note(format_args!("Saved {}.", file.display()));
             }
             client.order(Method::DELETE, &["agents", &name]).await?;
             output.result(&serde_json::json!({"deleted": name}), format_args!("Deleted {name}."))
@@ -143,14 +181,20 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
     }
 }
 
-fn confirm(question: &str) -> Result<()> {
+async fn export(client: &Client, agent: &str, file: &Path, with_files: bool) -> Result<()> {
+    client
+        .download(client.request(Method::GET, &["agents", agent, "export"]).query(&[("files", with_files)]), file)
+        .await
+}
+
+/// The answer, in lower case.
+fn ask(question: &str) -> Result<String> {
     ensure!(
         std::io::stdin().is_terminal(),
-        "this can't be undone, and there is no terminal to ask on. Add --yes to go ahead"
+        "this can't be undone, and there is no terminal to ask on. Add --yes to go ahead, and --export FILE to keep a copy"
     );
-    eprint!("{question} [y/N] ");
+    eprint!("{question} ");
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
-    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
-    Ok(())
+    Ok(answer.trim().to_lowercase())
 }

@@ -1,9 +1,11 @@
 //! The API's client: over the socket in the data folder, or over the network with a token.
 
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::{Stream, TryStreamExt};
 use reqwest::header::HeaderValue;
 use reqwest::{Method, RequestBuilder, Response};
@@ -16,7 +18,7 @@ use super::Global;
 use super::host::SOCKET;
 use crate::http::ACT_AS;
 use crate::http::api::{Page, ProblemBody};
-use crate::sys::socket;
+use crate::sys::{durable, socket};
 
 #[derive(Clone)]
 pub struct Client {
@@ -121,6 +123,22 @@ impl Client {
     /// For a request with no body either way.
     pub async fn order(&self, method: Method, path: &[&str]) -> Result<()> {
         self.send(self.request(method, path)).await.map(drop)
+    }
+
+    /// Saves a response in a new file, which is on disk and whole when this returns, or else not there.
+    pub async fn download(&self, request: RequestBuilder, path: &Path) -> Result<()> {
+        ensure!(!path.exists(), "{} is there already. Remove it, or choose another name", path.display());
+        let draft = path.with_added_extension("part");
+        let save = async {
+            let open = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+            let mut file = open.with_context(|| format!("can't write {}", path.display()))?;
+            let mut response = self.send(request).await?;
+            while let Some(piece) = response.chunk().await.ok().context("it was cut off. The server's log says why")? {
+                file.write_all(&piece)?;
+            }
+            Ok(durable::publish(&draft, path)?)
+        };
+        save.await.inspect_err(|_| drop(std::fs::remove_file(&draft)))
     }
 
     /// Every page of a list.

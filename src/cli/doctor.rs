@@ -22,7 +22,7 @@ const OLDEST_KERNEL_FOR_NAMESPACES: [u32; 3] = [6, 2, 0];
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Status {
+pub(super) enum Status {
     Ok,
     Warning,
     Problem,
@@ -126,9 +126,11 @@ fn cgroups() -> Verdict {
 }
 
 fn programs() -> Verdict {
-    let needed = image::BUILD_PROGRAMS.into_iter().chain([("mke2fs", "e2fsprogs")]);
-    let missing: Vec<_> =
+    let needed =
+        image::BUILD_PROGRAMS.into_iter().chain(["mke2fs", "e2fsck", "resize2fs"].map(|name| (name, "e2fsprogs")));
+    let mut missing: Vec<_> =
         needed.filter(|(program, _)| find_program(program).is_none()).map(|(_, package)| package).collect();
+    missing.dedup();
     if missing.is_empty() {
         return (Status::Ok, "the tools for images and disks are installed".to_owned());
     }
@@ -164,7 +166,7 @@ fn disk(data: &Path, reserve: u64) -> Verdict {
 }
 
 /// Also gives the driver that is stored in it.
-async fn database(path: &Path) -> (Option<Isolation>, Verdict) {
+pub(super) async fn database(path: &Path) -> (Option<Isolation>, Verdict) {
     if !path.exists() {
         return (None, (Status::Ok, "there is none yet. `ingle serve` makes it".to_owned()));
     }

@@ -1,10 +1,11 @@
 //! What the commands that work on the host itself share: the data folder, and starting the launcher.
 
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::stat::{Mode, umask};
 
 use super::settings::Settings;
 use crate::machine::launcher::{Launcher, Setup};
@@ -12,6 +13,8 @@ use crate::sys::durable;
 
 pub const SOCKET: &str = "ingle.sock";
 pub const DATABASE: &str = "ingle.db";
+pub const SETTINGS: &str = "ingle.toml";
+pub const LOCK: &str = "ingle.lock";
 
 pub fn require_root(command: &str) -> Result<()> {
     ensure!(
@@ -21,7 +24,7 @@ pub fn require_root(command: &str) -> Result<()> {
     Ok(())
 }
 
-/// Makes the data folder private, and takes its lock, which lasts as long as the file that is returned.
+/// Makes the data folder if need be, and takes its lock, which lasts as long as the file that is returned.
 pub fn lock_data(data: &Path) -> Result<File> {
     let open = || {
         durable::create_private_folder(data)?;
@@ -34,8 +37,14 @@ pub fn lock_data(data: &Path) -> Result<File> {
             !is_shared || names.is_empty() || names.iter().any(|name| is_ours(name)),
             "other things are in it. Give Ingle a folder of its own"
         );
-        fs::set_permissions(data, fs::Permissions::from_mode(0o700))?;
-        anyhow::Ok(File::create(data.join("ingle.lock"))?)
+        anyhow::Ok(
+            File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .custom_flags(libc::O_NOFOLLOW)
+                .open(data.join(LOCK))?,
+        )
     };
     let lock = open().with_context(|| format!("can't use {} as the data folder", data.display()))?;
     match lock.try_lock() {
@@ -49,11 +58,14 @@ pub fn lock_data(data: &Path) -> Result<File> {
 }
 
 pub fn start_launcher(machines: &Path, settings: &Settings) -> Result<(Setup, Launcher)> {
+    // An unprivileged server has to read it, and only the launcher may write it.
+    let mask = umask(Mode::from_bits_truncate(0o022));
     let images = fs::DirBuilder::new()
         .recursive(true)
         .mode(0o755)
         .create(&settings.images)
         .and_then(|()| settings.images.canonicalize());
+    umask(mask);
     let images = images.with_context(|| format!("can't use {} as the images folder", settings.images.display()))?;
     let setup = Setup { machines: machines.to_owned(), images, image_options: settings.image_options.clone() };
     let launcher = Launcher::start(&setup)?;

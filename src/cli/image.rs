@@ -69,7 +69,7 @@ pub async fn build_with_progress(
     }
 }
 
-fn show(step: &str, detail: &str) {
+pub fn show(step: &str, detail: &str) {
     overwrite_line(&detail.chars().take(76).collect::<String>());
     if detail.is_empty() {
         output::note(step);

@@ -49,8 +49,13 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
     let caveat = if machine.driver == Isolation::Namespace { ", which shares the host's kernel" } else { "" };
     let queue = if machine.queued { ", waiting for memory" } else { "" };
     let failure = machine.failure.as_ref().map(|failure| format!("\n{failure}")).unwrap_or_default();
-    output
-        .result(&machine, format_args!("{}{queue} (driver: {}{caveat}){failure}", word(&machine.state), machine.driver))
+    let last =
+        machine.last_start.as_ref().map(|last| format!("\nIts last {} took {:.0} ms.", word(&last.kind), last.ms));
+    let last = last.unwrap_or_default();
+    output.result(
+        &machine,
+        format_args!("{}{queue} (driver: {}{caveat}){last}{failure}", word(&machine.state), machine.driver),
+    )
 }
 
 #[derive(clap::Args)]

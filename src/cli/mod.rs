@@ -1,6 +1,7 @@
-//! The command line. Apart from `serve`, `image` and `doctor`, each command is a thin client of the API.
+//! The command line. Apart from `serve`, `image`, `doctor` and `bench`, each command is a thin client of the API.
 
 mod agents;
+mod bench;
 mod checkpoints;
 mod client;
 mod conversations;
@@ -9,6 +10,7 @@ mod host;
 mod image;
 mod machines;
 mod output;
+mod privileges;
 mod providers;
 mod serve;
 mod settings;
@@ -63,6 +65,8 @@ enum Command {
     Image(image::Command),
     /// Check this host, with the settings that `serve` would have, and say how to mend what is wrong
     Doctor(settings::Flags),
+    /// Measure a cold boot, a suspend and a wake on this host, phase by phase. It needs no server, and can run beside one
+    Bench(bench::Options),
     #[command(flatten)]
     Client(ClientCommand),
     #[command(hide = true)]
@@ -113,6 +117,7 @@ pub fn main() -> ExitCode {
             block_on(tokio::runtime::Builder::new_current_thread(), image::run(&global, command))
         }
         Command::Doctor(flags) => block_on(tokio::runtime::Builder::new_current_thread(), doctor::run(&global, flags)),
+        Command::Bench(options) => block_on(tokio::runtime::Builder::new_multi_thread(), bench::run(&global, options)),
         Command::Client(command) => {
             block_on(tokio::runtime::Builder::new_current_thread(), run_client(&global, command))
         }

@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::host::{self, DATABASE, SOCKET};
 use super::settings::{Flags, Settings};
-use super::{Global, output, users};
-use crate::agent::Agents;
+use super::{Global, output, privileges, users};
+use crate::agent::{Agents, has_open_work};
 use crate::auth::Auth;
 use crate::http::{self, PublicUrl, Services};
 use crate::machine::image::{ImageState, Images};
@@ -34,23 +34,37 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
     start_logging()?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
+    let user = settings.user.as_deref().map(privileges::find_user).transpose()?;
     let _lock = host::lock_data(&global.data)?;
     let data = global.data.canonicalize()?;
     let listener = listen(settings.listen).await?;
     let address = listener.local_addr()?;
 
-    durable::create_private_folder(&data.join("machines"))?;
     let (setup, launcher) = host::start_launcher(&data.join("machines"), &settings)?;
+    for controller in unenforceable() {
+        tracing::warn!(
+            "this host offers no `{controller}` cgroup controller, so that limit on machines is not enforced"
+        );
+    }
+    privileges::arrange(&data, &setup.images, user.as_ref()).context("can't set who owns the data folder")?;
+    if let Some(user) = &user {
+        privileges::become_user(user, [&data, &setup.images])?;
+    }
+
+    durable::create_private_folder(&setup.machines)?;
     let store = open_store(&data.join(DATABASE))?;
     let isolation = Isolation::settle(&store, settings.isolation).await?;
     let auth = Auth::open(store.clone()).await?;
     let models = Models::new(store.clone(), Vault::open(&data.join("vault.key"))?);
-    let machines = Machines::open(store.clone(), &setup, launcher.clone(), isolation, settings.machines).await?;
+    let machines =
+        Machines::open(store.clone(), &setup, launcher.clone(), isolation, settings.machines, has_open_work).await?;
     let agents = Agents::open(store, models.clone(), machines.clone(), data.join("files")).await?;
     let public_url = settings.public_url.unwrap_or_else(|| PublicUrl::of_listener(address));
     let services = Services { auth, agents, machines, models, public_url, closing: CancellationToken::new() };
 
     let local = socket::bind(&data.join(SOCKET)).context("can't listen on the local socket")?;
+    // With `--user` the folder is open to a group.
+    std::fs::set_permissions(data.join(SOCKET), std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     let closed = || services.closing.clone().cancelled_owned();
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     let public = tokio::spawn(
@@ -121,11 +135,6 @@ async fn announce(services: &Services, address: SocketAddr) -> Result<()> {
         }
         (Isolation::Firecracker, Some(problem)) => tracing::error!("machines will fail to start: {problem}"),
         (Isolation::Firecracker, None) => {}
-    }
-    for controller in unenforceable() {
-        tracing::warn!(
-            "this host offers no `{controller}` cgroup controller, so that limit on machines is not enforced"
-        );
     }
     // A link is a credential, so it is printed only while it is the only way in, and never into the journal.
     let admin = services.auth.first_admin().await?;

@@ -10,15 +10,16 @@ use clap::ValueEnum;
 use toml::{Spanned, Value};
 
 use super::Global;
+use super::host::SETTINGS as FILE;
 use crate::http::PublicUrl;
 use crate::machine::image::ImageOptions;
 use crate::machine::{self, Isolation};
 
-const FILE: &str = "ingle.toml";
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 11] = [
     "listen",
     "public_url",
     "isolation",
+    "user",
     "machine_timeout",
     "memory_budget",
     "disk_reserve",
@@ -39,6 +40,9 @@ pub struct Flags {
     /// What provides machines [default: as stored; at first, firecracker if the host has KVM]
     #[arg(long, env = "INGLE_ISOLATION")]
     isolation: Option<Isolation>,
+    /// Run as this user, leaving only the launcher with root's rights
+    #[arg(long, env = "INGLE_USER", value_name = "NAME")]
+    user: Option<String>,
     /// How long a machine has to boot, or to answer [default: 60s]
     #[arg(long, env = "INGLE_MACHINE_TIMEOUT", value_name = "DURATION", value_parser = duration)]
     machine_timeout: Option<Duration>,
@@ -79,6 +83,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub public_url: Option<PublicUrl>,
     pub isolation: Option<Isolation>,
+    pub user: Option<String>,
     pub machines: machine::Options,
     pub images: PathBuf,
     pub image_options: ImageOptions,
@@ -95,6 +100,7 @@ impl Settings {
             listen: flags.listen.or(file.get("listen", address)?).unwrap_or((Ipv4Addr::LOCALHOST, 4645).into()),
             public_url: flags.public_url.or(file.get("public_url", |url| Ok(url.parse()?))?),
             isolation: flags.isolation.or(file.get("isolation", isolation)?),
+            user: flags.user.or(file.get("user", |name| Ok(name.to_owned()))?),
             machines: machine::Options {
                 patience: flags
                     .machine_timeout

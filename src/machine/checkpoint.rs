@@ -5,17 +5,14 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use super::admission::require_disk;
-use super::folder::{DATA_DISK, Folder, SYSTEM_DISK, create_disk};
+use super::folder::{DATA_DISK, Folder, SYSTEM_DISK};
 use super::image::ImageId;
-use super::lifecycle::Rest;
-use super::{Error, Machines, record};
+use super::lifecycle::{Disks, Rest};
+use super::{Error, Machines, disk, record};
 use crate::ids::{Digest, MachineId, Name, random_text};
 use crate::store::Time;
 use crate::sys::{blocking, durable};
@@ -82,7 +79,9 @@ impl Machines {
 
     pub async fn delete_checkpoint(&self, id: &MachineId, name: &str) -> Result<(), Error> {
         let (folder, name) = (self.folder(id), name.to_owned());
-        blocking(move || Ok(find(&folder, &name).and_then(|(_, path)| Ok(remove(&path)?)))).await?
+        blocking(move || Ok(find(&folder, &name).and_then(|(_, path)| Ok(remove(&path)?)))).await??;
+        self.settle_images().await;
+        Ok(())
     }
 
     /// Stops the machine and puts a checkpoint's disks back. Returns the checkpoint that undoes it.
@@ -98,8 +97,9 @@ impl Machines {
 
     /// Stops the machine and gives it a new system disk on the current image. Returns the checkpoint that undoes it.
     pub async fn rebuild(&self, id: &MachineId) -> Result<Option<Checkpoint>, Error> {
-        self.replace(id, "before-rebuild", self.0.images.current().await?, |draft| {
-            create_disk(&draft.join(SYSTEM_DISK))
+        let size = self.record(id).await?.settings.disk_mib;
+        self.replace(id, "before-rebuild", self.0.images.current().await?, move |draft| {
+            disk::create(&draft.join(SYSTEM_DISK), size)
         })
         .await
     }
@@ -138,11 +138,13 @@ impl Machines {
         let (machines, id) = (self.clone(), id.clone());
         // A task of its own, so that a caller who stops waiting does not let the machine start on disks that are in use.
         let task = tokio::spawn(async move {
-            let _down = machines.rest(&id, how).await.ok_or(Error::Stopped)?;
+            let _down = machines.rest(&id, how, Disks::Keep).await.ok_or(Error::Stopped)?;
             machines.finish_replacement(&id).await?;
             let (folder, image) = (machines.folder(&id), machines.record(&id).await?.image);
             let outcome = blocking(move || Ok(work(&folder, image))).await?;
-            machines.finish_replacement(&id).await.and(outcome)
+            let outcome = machines.finish_replacement(&id).await.and(outcome);
+            machines.settle_images().await;
+            outcome
         });
         task.await.map_err(io::Error::from)?
     }
@@ -154,12 +156,12 @@ impl Machines {
         if !replacement.try_exists()? {
             return Ok(());
         }
-        if let Some(image) =
-            fs::read_to_string(replacement.join(REPLACEMENT_IMAGE)).ok().and_then(|image| image.parse().ok())
-        {
+        if let Some(image) = replacement_image(&folder) {
             self.0
                 .store
-                .write(move |db| record::set_image(db, &id, &image).and_then(|()| record::set_failure(db, &id, None)))
+                .write(move |db| {
+                    record::set_image(db, &id, Some(&image)).and_then(|()| record::set_failure(db, &id, None))
+                })
                 .await?;
         }
         let finish = move || {
@@ -242,17 +244,15 @@ fn assemble(folder: &Folder, path: &Path, fill: impl FnOnce(&Path) -> io::Result
     fill(&draft).and_then(|()| durable::publish(&draft, path)).inspect_err(|_| drop(durable::remove(&draft)))
 }
 
-/// By reflink where the file system has them, and otherwise without filling in the holes.
 fn copy_disks(from: &Path, to: &Path, reserve: u64) -> io::Result<()> {
-    for disk in [SYSTEM_DISK, DATA_DISK] {
-        let (source, copy) = (from.join(disk), to.join(disk));
-        require_disk(to, fs::metadata(&source)?.blocks() * 512, reserve)?;
-        let output =
-            Command::new("cp").args(["--reflink=auto", "--sparse=auto", "--"]).args([&source, &copy]).output()?;
-        if !output.status.success() {
-            return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
-        }
-        fs::File::open(copy)?.sync_all()?;
-    }
-    Ok(())
+    [SYSTEM_DISK, DATA_DISK].iter().try_for_each(|name| disk::copy(&from.join(name), &to.join(name), reserve))
+}
+
+/// The images under a machine's checkpoints, and under a replacement that is waiting to be moved into place.
+pub(super) fn images(folder: &Folder) -> io::Result<Vec<ImageId>> {
+    Ok(list(folder)?.into_iter().map(|(checkpoint, _)| checkpoint.image).chain(replacement_image(folder)).collect())
+}
+
+fn replacement_image(folder: &Folder) -> Option<ImageId> {
+    fs::read_to_string(folder.file(REPLACEMENT).join(REPLACEMENT_IMAGE)).ok()?.parse().ok()
 }

@@ -1,13 +1,11 @@
 //! A machine's folder on the host: its two disks, its snapshot and checkpoints, and the sockets of its channel.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::{fs, io};
 
+use super::disk;
 use crate::ids::MachineId;
-use crate::sys::{Doing, durable, find_program};
+use crate::sys::{Doing, durable};
 
 pub(super) const SYSTEM_DISK: &str = "system.ext4";
 pub(super) const DATA_DISK: &str = "data.ext4";
@@ -17,9 +15,6 @@ pub(super) const API_SOCKET: &str = "api";
 
 /// Present once a VM has had the disks. They are then hostile input, which the host's kernel must never parse.
 pub(super) const WRITTEN_BY_VM: &str = "written-by-vm";
-
-/// The files are sparse, so this is a limit and not a cost.
-const DISK_SIZE: u64 = 8 << 30;
 
 #[derive(Debug, Clone)]
 pub struct Folder(PathBuf);
@@ -38,13 +33,15 @@ impl Folder {
         self.0.join(CHANNEL).join(name)
     }
 
-    /// Makes whichever disks are missing, and an empty channel folder.
-    pub fn prepare(&self) -> io::Result<()> {
+    /// Makes whichever disks are missing, grows those that are too small, and makes an empty channel folder.
+    pub fn prepare(&self, disk_mib: u32, reserve: u64) -> io::Result<()> {
         durable::create_private_folder(&self.0)?;
         for disk in [SYSTEM_DISK, DATA_DISK].map(|name| self.0.join(name)) {
             if !disk.try_exists()? {
-                create_disk(&disk).doing("make the machine's disk")?;
+                disk::create(&disk, disk_mib).doing("make the machine's disk")?;
             }
+            let is_hostile = self.file(WRITTEN_BY_VM).try_exists()?;
+            disk::grow(&disk, disk_mib, is_hostile, reserve).doing("grow the machine's disk")?;
         }
         self.tidy()?;
         fs::create_dir(self.0.join(CHANNEL))
@@ -55,22 +52,16 @@ impl Folder {
         durable::remove(&self.0.join(CHANNEL))
     }
 
+    pub fn has_disks(&self) -> bool {
+        [SYSTEM_DISK, DATA_DISK].iter().any(|disk| self.file(disk).exists())
+    }
+
+    pub fn remove_disks(&self) -> io::Result<()> {
+        [SYSTEM_DISK, DATA_DISK].iter().try_for_each(|disk| durable::remove(&self.file(disk)))?;
+        durable::sync_parent(&self.file(DATA_DISK))
+    }
+
     pub fn remove(&self) -> io::Result<()> {
         durable::remove(&self.0)
     }
-}
-
-pub(super) fn create_disk(path: &Path) -> io::Result<()> {
-    let mke2fs =
-        find_program("mke2fs").ok_or_else(|| io::Error::other("`mke2fs` is missing: apt-get install e2fsprogs"))?;
-    let draft = path.with_extension("draft");
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?.set_len(DISK_SIZE)?;
-    // A new sparse file reads as zeroes, so the journal need not be written out.
-    let options = ["-q", "-t", "ext4", "-b", "4096", "-m", "0", "-E", "lazy_journal_init=1,root_owner=0:0"];
-    let output = Command::new(mke2fs).args(options).arg(&draft).output()?;
-    if !output.status.success() {
-        fs::remove_file(&draft)?;
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
-    }
-    durable::publish(&draft, path)
 }

@@ -62,9 +62,11 @@ impl Guest {
         verdict.wait_for(Option::is_some).await.ok().and_then(|error| error.clone()).unwrap_or(GuestError::Disconnected)
     }
 
-    pub(super) async fn greet(&self, hostname: &str) -> Result<()> {
+    pub(super) async fn greet(&self, hostname: &str, processes: u32) -> Result<()> {
         let unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        match self.ask(&Request::Hello { version: VERSION, unix_nanos, hostname: hostname.to_owned() }).await? {
+        let hello =
+            Request::Hello { version: VERSION, unix_nanos, hostname: hostname.to_owned(), processes: Some(processes) };
+        match self.ask(&hello).await? {
             Reply::Hello { version: VERSION } => Ok(()),
             Reply::Hello { version } => Err(self.garbage(format!("protocol version {version} instead of {VERSION}"))),
             _ => Err(self.out_of_turn()),

@@ -133,7 +133,7 @@ impl Images {
         });
     }
 
-    fn built(&self) -> Option<ImageId> {
+    pub(super) fn built(&self) -> Option<ImageId> {
         built(&self.0.folder, Recipe::Base, &self.0.options)
     }
 

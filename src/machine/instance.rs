@@ -11,6 +11,7 @@ use super::guest::Guest;
 use super::image::ImageId;
 use super::launcher::{Exited, Process};
 use super::snapshot::{self, Claim, Draft};
+use super::timing::{Stopwatch, Transition};
 use super::{Error, Machines, Settings, record};
 use crate::ids::MachineId;
 use crate::store::Time;
@@ -23,6 +24,7 @@ pub struct Plan {
     hostname: String,
     image: ImageId,
     pub settings: Settings,
+    pub has_failed: bool,
 }
 
 impl Plan {
@@ -40,7 +42,8 @@ impl Plan {
             None => {
                 let image = shared.images.current().await?;
                 let (id, pinned) = (id.clone(), image.clone());
-                shared.store.write(move |db| record::set_image(db, &id, &pinned)).await?;
+                shared.store.write(move |db| record::set_image(db, &id, Some(&pinned))).await?;
+                machines.settle_images().await;
                 image
             }
         };
@@ -50,16 +53,20 @@ impl Plan {
             hostname: record.hostname,
             image,
             settings: record.settings,
+            has_failed: record.failure.is_some(),
         })
     }
 
     pub async fn prepare_files(&self, folder: &Folder) -> Result<Claim, Error> {
         let shared = &self.machines.0;
-        require_disk(&shared.folder, 0, shared.options.disk_reserve)
+        require_disk(&shared.setup.machines, 0, shared.options.disk_reserve)
             .map_err(|error| Error::CannotStart(error.to_string()))?;
         let (folder, image, settings) = (folder.clone(), self.image.clone(), self.settings.clone());
-        let prepare =
-            blocking(move || folder.prepare().and_then(|()| snapshot::claim(&folder, &image, &settings, Time::now())));
+        let reserve = shared.options.disk_reserve;
+        let prepare = blocking(move || {
+            folder.prepare(settings.disk_mib, reserve)?;
+            snapshot::claim(&folder, &image, &settings, Time::now())
+        });
         prepare.await.map_err(|error| Error::CannotStart(error.to_string()))
     }
 
@@ -69,15 +76,23 @@ impl Plan {
     }
 
     /// Returns when the guest has answered, and has had its clock set.
-    pub async fn bring_up(&self, process: &mut Process, folder: &Folder, restoring: bool) -> Result<Guest, String> {
+    pub async fn bring_up(
+        &self,
+        process: &mut Process,
+        folder: &Folder,
+        restoring: bool,
+        watch: &mut Stopwatch,
+    ) -> Result<Guest, String> {
         let (driver, patience) = (&self.machines.0.driver, self.machines.0.options.patience);
         let start = async {
             let channel = match driver.snapshots().filter(|_| restoring) {
-                Some(snapshots) => snapshots.restore(process, folder).await?,
-                None => driver.boot(process, folder, &self.settings).await?,
+                Some(snapshots) => snapshots.restore(process, folder, watch).await?,
+                None => driver.boot(process, folder, &self.settings, watch).await?,
             };
             let guest = Guest::new(channel, patience);
-            guest.greet(&self.hostname).await.map(|()| guest).map_err(io::Error::other)
+            guest.greet(&self.hostname, self.settings.processes).await.map_err(io::Error::other)?;
+            watch.lap("guest");
+            io::Result::Ok(guest)
         };
         let started =
             timeout(patience, start).await.map_err(|_| format!("it did not answer within {} s", patience.as_secs()))?;
@@ -99,6 +114,7 @@ impl Instance {
     }
 
     pub async fn shut_down(mut self) {
+        let mut watch = Stopwatch::start();
         let orderly = async {
             let _ = self.guest.shut_down().await;
             self.process.exited().await
@@ -107,30 +123,41 @@ impl Instance {
             tracing::warn!(machine = %self.plan.id, "it did not shut down when asked, and is killed");
             self.process.kill().await;
         }
-        tracing::info!(machine = %self.plan.id, "stopped");
+        watch.lap("shut down");
+        self.plan.machines.record_timing(&self.plan.id, watch.finish(Transition::Stop)).await;
     }
 
     /// The disks are synced first, so if no snapshot comes of this, only the processes are lost.
     pub async fn suspend(mut self, folder: &Folder) {
-        let (started, Plan { machines, id, image, settings, .. }) = (std::time::Instant::now(), self.plan);
+        let (mut watch, Plan { machines, id, image, settings, .. }) = (Stopwatch::start(), self.plan);
         let save = async {
             let snapshots = machines.0.driver.snapshots().ok_or(io::ErrorKind::Unsupported)?;
             self.guest.sync().await.map_err(io::Error::other)?;
-            require_disk(&machines.0.folder, u64::from(settings.memory_mib) << 20, machines.0.options.disk_reserve)?;
+            watch.lap("sync");
+            require_disk(
+                &machines.0.setup.machines,
+                u64::from(settings.memory_mib) << 20,
+                machines.0.options.disk_reserve,
+            )?;
             let draft = Draft::create(folder)?;
             // All of the guest's memory is written out, which takes the longer the more it has.
             timeout(machines.0.options.patience * settings.memory_mib.div_ceil(1024), snapshots.save(folder)).await??;
+            watch.lap("snapshot");
             io::Result::Ok(draft)
         };
         let draft = save.await;
         self.process.kill().await;
+        watch.lap("exit");
 
         let folder = folder.clone();
         let keep = move || {
             draft?.keep(&folder, &image, &settings, Time::now()).inspect_err(|_| drop(snapshot::discard(&folder)))
         };
         match blocking(keep).await {
-            Ok(()) => tracing::info!(machine = %id, "suspended in {} ms", started.elapsed().as_millis()),
+            Ok(()) => {
+                watch.lap("compact");
+                machines.record_timing(&id, watch.finish(Transition::Suspend)).await;
+            }
             Err(error) => {
                 tracing::warn!(machine = %id, "it is off, and will boot cold, because no snapshot could be made: {error}");
             }

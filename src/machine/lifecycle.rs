@@ -9,6 +9,8 @@
 //!
 //! Every request is safe to repeat. One that comes while the machine is on its way down waits until it is down. The task
 //! exists only while the machine is up or has requests waiting, so a machine that sleeps costs nothing.
+//!
+//! A disposable machine that comes down with no job and no open work is not snapshotted, and loses its disks.
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +20,7 @@ use super::folder::Folder;
 use super::guest::Guest;
 use super::instance::{Instance, Plan, with_console};
 use super::snapshot::{self, Claim};
+use super::timing::{Stopwatch, Timing, Transition};
 use super::{Error, Machines, Settings, State, record};
 use crate::ids::MachineId;
 use crate::sys::blocking;
@@ -32,7 +35,7 @@ pub enum Request {
     /// Like `Wake`, but a machine that has no processes to go back to is left as it is.
     Resume(Waiter),
     /// Answered when the machine is down.
-    Rest(Rest, oneshot::Sender<Down>),
+    Rest(Rest, Disks, oneshot::Sender<Down>),
     /// Gives up its snapshot, if it is suspended.
     ShedSnapshot,
     /// Goes to sleep if it is idle, because another machine needs its memory.
@@ -49,6 +52,13 @@ pub struct Down {
 pub enum Rest {
     Suspend,
     Stop,
+}
+
+/// What becomes of a disposable machine's disks when it is down.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Disks {
+    WipeIfDone,
+    Keep,
 }
 
 /// What others can see of a machine without asking its task.
@@ -74,6 +84,16 @@ struct Waiting {
     down: Vec<oneshot::Sender<Down>>,
     /// One of them asked for a stop during the start, so a snapshot that has not been used yet must go.
     must_stop: bool,
+    disks: Disks,
+}
+
+impl Waiting {
+    fn until_down(&mut self, disks: Disks, done: oneshot::Sender<Down>) {
+        self.down.push(done);
+        if disks == Disks::Keep {
+            self.disks = disks;
+        }
+    }
 }
 
 impl Task {
@@ -81,11 +101,15 @@ impl Task {
         while let Some(request) = self.machines.next_request_or_retire(&self.id, &mut self.inbox) {
             match request {
                 Request::Resume(waiter) if !snapshot::exists(&self.folder) => drop(waiter.send(Err(Error::JobLost))),
-                Request::Wake(waiter) | Request::Resume(waiter) => self.live(waiter).await,
-                Request::Rest(rest, done) => {
+                Request::Wake(waiter) | Request::Resume(waiter) => match self.machines.allow_start(&self.id) {
+                    Ok(()) => self.live(waiter).await,
+                    Err(error) => drop(waiter.send(Err(error))),
+                },
+                Request::Rest(rest, disks, done) => {
                     if rest == Rest::Stop {
                         self.clear(snapshot::discard).await;
                     }
+                    self.settle_disks(disks).await;
                     stay_down_for(done).await;
                 }
                 Request::ShedSnapshot => self.clear(snapshot::discard).await,
@@ -97,9 +121,9 @@ impl Task {
     /// From down to down.
     async fn live(&mut self, first: Waiter) {
         self.enter(State::Starting);
-        let mut waiting = Waiting { up: vec![first], down: Vec::new(), must_stop: false };
+        let mut waiting = Waiting { up: vec![first], down: Vec::new(), must_stop: false, disks: Disks::WipeIfDone };
         let ending = match self.start(&mut waiting).await {
-            Ok(instance) => self.serve(instance, &mut waiting).await,
+            Ok((instance, timing)) => self.serve(instance, timing, &mut waiting).await,
             Err(error) => Err(error),
         };
         self.clear(Folder::tidy).await;
@@ -111,6 +135,10 @@ impl Task {
                 self.record_failure(Some(error.to_string())).await;
             }
         }
+        // A start that failed has done nothing with the disks, which may be those of a checkpoint that was just restored.
+        if !matches!(ending, Err(Error::CannotStart(_))) {
+            self.settle_disks(waiting.disks).await;
+        }
         self.enter(State::Off);
         for waiter in waiting.up {
             let _ = waiter.send(Err(ending.clone().err().unwrap_or(Error::Stopped)));
@@ -120,12 +148,14 @@ impl Task {
         }
     }
 
-    async fn start(&mut self, waiting: &mut Waiting) -> Result<Instance, Error> {
-        let started = Instant::now();
+    async fn start(&mut self, waiting: &mut Waiting) -> Result<(Instance, Timing), Error> {
+        let mut watch = Stopwatch::start();
         self.machines.finish_replacement(&self.id).await?;
         let plan = gather(&mut self.inbox, waiting, Plan::make(&self.machines, &self.id), false).await??;
+        watch.lap("plan");
         let admission = self.machines.admit(plan.settings.memory_mib, &self.activity);
         let _memory = gather(&mut self.inbox, waiting, admission, false).await??;
+        watch.lap("queue");
         loop {
             // Not to be abandoned half-way, with a thread still at work on the files.
             let claim = plan.prepare_files(&self.folder).await?;
@@ -133,19 +163,23 @@ impl Task {
                 tracing::warn!(machine = %self.id, "it boots cold, without its snapshot: {reason}");
             }
             let restoring = matches!(claim, Claim::Ready);
+            watch.lap("files");
             let mut process = plan.launch();
             let reason = match gather(
                 &mut self.inbox,
                 waiting,
-                plan.bring_up(&mut process, &self.folder, restoring),
+                plan.bring_up(&mut process, &self.folder, restoring, &mut watch),
                 restoring,
             )
             .await
             {
                 Ok(Ok(guest)) => {
-                    self.record_failure(None).await;
-                    tracing::info!(machine = %self.id, "{} in {} ms", if restoring { "woke" } else { "booted" }, started.elapsed().as_millis());
-                    return Ok(Instance { plan, process, guest, _memory });
+                    let timing = watch.finish(if restoring { Transition::Wake } else { Transition::Boot });
+                    self.machines.forgive(&self.id);
+                    if plan.has_failed {
+                        self.record_failure(None).await;
+                    }
+                    return Ok((Instance { plan, process, guest, _memory }, timing));
                 }
                 Ok(Err(reason)) => with_console(&reason, &process.kill().await),
                 Err(stopped) => {
@@ -154,6 +188,7 @@ impl Task {
                 }
             };
             if !restoring {
+                self.machines.count_failure(&self.id, reason.clone());
                 return Err(Error::CannotStart(reason));
             }
             // The snapshot is used up, so the second time round is the last.
@@ -161,14 +196,15 @@ impl Task {
         }
     }
 
-    async fn serve(&mut self, mut instance: Instance, waiting: &mut Waiting) -> Result<(), Error> {
+    async fn serve(&mut self, mut instance: Instance, timing: Timing, waiting: &mut Waiting) -> Result<(), Error> {
         self.enter(State::Running);
-        // Read again, in case they were changed during the start.
-        let mut settings = self.settings().await.unwrap_or_else(|| instance.plan.settings.clone());
         let (holds, guest) = (watch::Sender::new(()), instance.guest.clone());
         for waiter in waiting.up.drain(..) {
             let _ = waiter.send(Ok(guest.held(holds.subscribe())));
         }
+        // Read again, in case they were changed during the start.
+        let ((), settings) = tokio::join!(self.machines.record_timing(&self.id, timing), self.settings());
+        let mut settings = settings.unwrap_or_else(|| instance.plan.settings.clone());
         // A suspend that was asked for during the start.
         let mut rest = (!waiting.down.is_empty()).then_some(Rest::Suspend);
         while rest.is_none() {
@@ -189,8 +225,8 @@ impl Task {
                         let is_idle = holds.is_closed() && !settings.keep_awake && matches!(guest.running_jobs().await, Ok(0));
                         rest = is_idle.then_some(Rest::Suspend);
                     }
-                    Some(Request::Rest(how, done)) => {
-                        waiting.down.push(done);
+                    Some(Request::Rest(how, disks, done)) => {
+                        waiting.until_down(disks, done);
                         rest = Some(how);
                     }
                     None => rest = Some(Rest::Stop),
@@ -199,6 +235,13 @@ impl Task {
             }
         }
         self.enter(State::Suspending);
+        if settings.disposable && waiting.disks == Disks::WipeIfDone {
+            if matches!(guest.running_jobs().await, Ok(1..)) || self.machines.has_open_work(&self.id).await {
+                waiting.disks = Disks::Keep;
+            } else {
+                rest = Some(Rest::Stop);
+            }
+        }
         if rest == Some(Rest::Stop) || !instance.can_suspend() {
             instance.shut_down().await;
             return Ok(());
@@ -206,6 +249,23 @@ impl Task {
         instance.suspend(&self.folder).await;
         self.machines.shed_surplus_snapshots().await;
         Ok(())
+    }
+
+    /// Wipes a disposable machine that is down, if nothing is left to go back to.
+    async fn settle_disks(&self, disks: Disks) {
+        let is_disposable =
+            disks == Disks::WipeIfDone && self.settings().await.is_some_and(|settings| settings.disposable);
+        if !is_disposable || snapshot::exists(&self.folder) || self.machines.has_open_work(&self.id).await {
+            return;
+        }
+        if self.folder.has_disks() {
+            self.clear(Folder::remove_disks).await;
+        }
+        let (id, is_wiped) = (self.id.clone(), !self.folder.has_disks());
+        // With no system disk on top of it, the machine is free to move to the current image.
+        if is_wiped && self.machines.0.store.write(move |db| record::set_image(db, &id, None)).await.is_ok() {
+            self.machines.settle_images().await;
+        }
     }
 
     fn enter(&self, state: State) {
@@ -254,8 +314,8 @@ async fn gather<T>(
             request = inbox.recv() => match request {
                 Some(Request::Wake(waiter) | Request::Resume(waiter)) => waiting.up.push(waiter),
                 Some(Request::SettingsChanged | Request::ShedSnapshot | Request::Yield) => {}
-                Some(Request::Rest(how, done)) => {
-                    waiting.down.push(done);
+                Some(Request::Rest(how, disks, done)) => {
+                    waiting.until_down(disks, done);
                     waiting.must_stop |= how == Rest::Stop;
                     if waiting.must_stop || !restoring {
                         return Err(Error::Stopped);

@@ -4,8 +4,10 @@
 //! files come and go through the [`Guest`].
 
 mod admission;
+mod backoff;
 mod channel;
 mod checkpoint;
+mod disk;
 mod driver;
 mod folder;
 mod guest;
@@ -14,18 +16,20 @@ mod instance;
 mod job;
 pub mod launcher;
 mod lifecycle;
+mod pins;
 pub mod record;
 mod settings;
 mod snapshot;
+mod timing;
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
+use self::backoff::Failures;
 pub use self::checkpoint::{Checkpoint, CheckpointError};
 pub use self::driver::{Isolation, kvm_problem};
 use self::folder::Folder;
@@ -33,8 +37,9 @@ pub use self::guest::{Download, Guest, GuestError};
 use self::image::{BuildFailed, ImageId, Images};
 pub use self::job::{Follower, JobEvent};
 use self::launcher::{Launcher, Setup};
-use self::lifecycle::{Activity, Down, Request, Rest, Task};
+use self::lifecycle::{Activity, Disks, Down, Request, Rest, Task};
 pub use self::settings::{Changes, Settings};
+pub use self::timing::{Phase, Stopwatch, Timing, Transition};
 use crate::ids::MachineId;
 use crate::store::{self, Store};
 use crate::sys::{blocking, lock};
@@ -103,12 +108,17 @@ pub struct Options {
     pub disk_reserve: u64,
 }
 
+/// Whether what a machine belongs to is in the middle of something, so that a disposable one must keep its disks.
+pub type OpenWork = fn(&rusqlite::Connection, &MachineId) -> rusqlite::Result<bool>;
+
 #[derive(Clone)]
 pub struct Machines(Arc<Shared>);
 
 struct Shared {
     store: Store,
-    folder: PathBuf,
+    setup: Setup,
+    open_work: OpenWork,
+    pinning: tokio::sync::Mutex<()>,
     launcher: Launcher,
     images: Images,
     isolation: Isolation,
@@ -122,6 +132,7 @@ struct Shared {
 #[derive(Default)]
 struct Tasks {
     handles: HashMap<MachineId, Handle>,
+    failures: HashMap<MachineId, Failures>,
     closed: bool,
 }
 
@@ -138,6 +149,7 @@ impl Machines {
         launcher: Launcher,
         isolation: Isolation,
         options: Options,
+        open_work: OpenWork,
     ) -> Result<Self, Error> {
         let (known, folder) = (store.read(|db| record::ids(db)).await?, setup.machines.clone());
         if let Err(error) = blocking(move || sweep(&folder, &known.into_iter().collect())).await {
@@ -145,7 +157,9 @@ impl Machines {
         }
         let machines = Self(Arc::new(Shared {
             store,
-            folder: setup.machines.clone(),
+            setup: setup.clone(),
+            open_work,
+            pinning: Default::default(),
             images: Images::new(setup, launcher.clone()),
             launcher,
             isolation,
@@ -155,6 +169,11 @@ impl Machines {
             tasks: Mutex::default(),
         }));
         machines.shed_surplus_snapshots().await;
+        // One that went down with the server was not wiped then.
+        for id in machines.0.store.read(|db| record::disposable(db)).await? {
+            machines.suspend(&id).await;
+        }
+        machines.settle_images().await;
         Ok(machines)
     }
 
@@ -175,6 +194,12 @@ impl Machines {
         async { guest.await.unwrap_or(Err(Error::Stopped)) }
     }
 
+    /// Like [`Self::wake`], for a user who asks for just this: a machine that keeps failing is tried at once.
+    pub async fn start(&self, id: &MachineId) -> Result<Guest, Error> {
+        self.forgive(id);
+        self.wake(id).await
+    }
+
     /// The machine with the processes that it has, woken if it is suspended. One that is off is not started.
     pub async fn resume(&self, id: &MachineId) -> Result<Guest, Error> {
         let (reply, guest) = oneshot::channel();
@@ -189,22 +214,23 @@ impl Machines {
 
     /// Returns when the machine is off and its disks are synced. A suspended one loses its snapshot.
     pub async fn stop(&self, id: &MachineId) {
-        self.rest(id, Rest::Stop).await;
+        self.rest(id, Rest::Stop, Disks::WipeIfDone).await;
     }
 
     /// Returns when the machine's process has gone. A driver that has no snapshots stops it instead.
     pub async fn suspend(&self, id: &MachineId) {
-        self.rest(id, Rest::Suspend).await;
+        self.rest(id, Rest::Suspend, Disks::WipeIfDone).await;
     }
 
-    async fn rest(&self, id: &MachineId, how: Rest) -> Option<Down> {
+    async fn rest(&self, id: &MachineId, how: Rest, disks: Disks) -> Option<Down> {
+        self.forgive(id);
         let (reply, down) = oneshot::channel();
-        self.send(id, Request::Rest(how, reply));
+        self.send(id, Request::Rest(how, disks, reply));
         down.await.ok()
     }
 
     fn folder(&self, id: &MachineId) -> Folder {
-        Folder::new(&self.0.folder, id)
+        Folder::new(&self.0.setup.machines, id)
     }
 
     pub async fn status(&self, id: &MachineId) -> Result<Status, Error> {
@@ -224,6 +250,7 @@ impl Machines {
     pub async fn configure(&self, id: &MachineId, settings: Settings) -> Result<(), Error> {
         let machine = id.clone();
         self.0.store.write(move |db| record::set_settings(db, &machine, &settings)).await?;
+        self.forgive(id);
         self.send(id, Request::SettingsChanged);
         Ok(())
     }
@@ -235,6 +262,7 @@ impl Machines {
         if let Err(error) = blocking(move || folder.remove()).await {
             tracing::warn!(machine = %id, "can't remove its files: {error}");
         }
+        self.settle_images().await;
     }
 
     /// Suspends every machine, and lets none start again.
@@ -249,7 +277,7 @@ impl Machines {
 
     /// Done at the start and after each suspend, and not by a timer, which a sleeping box would pay for.
     async fn shed_surplus_snapshots(&self) {
-        let (machines, budget) = (self.0.folder.clone(), self.0.options.snapshot_budget);
+        let (machines, budget) = (self.0.setup.machines.clone(), self.0.options.snapshot_budget);
         let survey = blocking(move || {
             let ids =
                 std::fs::read_dir(&machines)?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -261,6 +289,26 @@ impl Machines {
             tracing::info!(machine = %id, "its snapshot has expired or is over the budget, so it will boot cold");
             self.send(&id, Request::ShedSnapshot);
         }
+    }
+
+    /// In doubt, it has.
+    async fn has_open_work(&self, id: &MachineId) -> bool {
+        let (open_work, id) = (self.0.open_work, id.clone());
+        self.0.store.read(move |db| open_work(db, &id)).await.unwrap_or(true)
+    }
+
+    fn allow_start(&self, id: &MachineId) -> Result<(), Error> {
+        lock(&self.0.tasks).failures.get(id).map_or(Ok(()), |failures| failures.allow_start(Instant::now()))
+    }
+
+    fn count_failure(&self, id: &MachineId, reason: String) {
+        let failures = &mut lock(&self.0.tasks).failures;
+        let run = Failures::after(failures.remove(id), reason, Instant::now());
+        failures.insert(id.clone(), run);
+    }
+
+    fn forgive(&self, id: &MachineId) {
+        lock(&self.0.tasks).failures.remove(id);
     }
 
     async fn record(&self, id: &MachineId) -> Result<record::Record, Error> {

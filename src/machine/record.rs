@@ -40,11 +40,19 @@ pub(super) fn ids(db: &Connection) -> Result<Vec<MachineId>> {
     db.all("SELECT id FROM machines", [], value)
 }
 
+pub(super) fn images(db: &Connection) -> Result<Vec<ImageId>> {
+    db.all("SELECT DISTINCT image FROM machines WHERE image IS NOT NULL", [], value)
+}
+
+pub(super) fn disposable(db: &Connection) -> Result<Vec<MachineId>> {
+    db.all("SELECT id FROM machines WHERE settings ->> 'disposable' AND image IS NOT NULL", [], value)
+}
+
 pub(super) fn set_settings(db: &Connection, id: &MachineId, settings: &Settings) -> Result<()> {
     db.run("UPDATE machines SET settings = ? WHERE id = ?", params![Json(settings), id]).map(drop)
 }
 
-pub(super) fn set_image(db: &Connection, id: &MachineId, image: &ImageId) -> Result<()> {
+pub(super) fn set_image(db: &Connection, id: &MachineId, image: Option<&ImageId>) -> Result<()> {
     db.run("UPDATE machines SET image = ? WHERE id = ?", params![image, id]).map(drop)
 }
 

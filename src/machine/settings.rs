@@ -17,13 +17,25 @@ pub struct Settings {
     pub keep_awake: bool,
     pub vcpus: u32,
     pub memory_mib: u32,
-    /// With threads. For the `namespace` driver: a microVM is bounded by its memory.
+    /// With threads.
     pub processes: u32,
+    /// Of each of its two disks. The files are sparse, so this is a limit and not a cost.
+    pub disk_mib: u32,
+    /// Its disks are wiped whenever it stops with nothing under way.
+    pub disposable: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { idle_after_seconds: 300, keep_awake: false, vcpus: 2, memory_mib: 1024, processes: 1024 }
+        Self {
+            idle_after_seconds: 300,
+            keep_awake: false,
+            vcpus: 2,
+            memory_mib: 1024,
+            processes: 1024,
+            disk_mib: 8192,
+            disposable: false,
+        }
     }
 }
 
@@ -37,6 +49,10 @@ pub struct Changes {
     pub vcpus: Option<u32>,
     pub memory_mib: Option<u32>,
     pub processes: Option<u32>,
+    /// It can only grow, once the machine has disks.
+    pub disk_mib: Option<u32>,
+    /// It can only be turned off, once the machine has disks.
+    pub disposable: Option<bool>,
 }
 
 impl Settings {
@@ -52,7 +68,20 @@ impl Settings {
             vcpus: within(changes.vcpus, 1..=32, "the number of vCPUs")?.unwrap_or(self.vcpus),
             memory_mib: within(changes.memory_mib, 256..=1 << 20, "the memory in MiB")?.unwrap_or(self.memory_mib),
             processes: within(changes.processes, 64..=1 << 20, "the number of processes")?.unwrap_or(self.processes),
+            disk_mib: within(changes.disk_mib, 256..=4 << 20, "the disk in MiB")?.unwrap_or(self.disk_mib),
+            disposable: changes.disposable.unwrap_or(self.disposable),
         })
+    }
+
+    /// Refuses a change that would cost a machine what is on its disks.
+    pub fn spares_disks_of(&self, before: &Self) -> Result<(), Invalid> {
+        if self.disk_mib < before.disk_mib {
+            return Err(Invalid(format!("a disk can grow, but not shrink from its {} MiB", before.disk_mib)));
+        }
+        if self.disposable && !before.disposable {
+            return Err(Invalid("a machine that has files can't be made disposable. Create a new agent".to_owned()));
+        }
+        Ok(())
     }
 }
 

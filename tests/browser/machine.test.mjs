@@ -31,3 +31,44 @@ test("a checkpoint is made and restored, and the machine rebuilt, from the page"
   await see("What shall I do?");
   assert.equal(JSON.parse(server.cli(["agent", "list", "--json"]))[0].machine.keep_awake, true);
 });
+
+test("a machine is resized, a smaller disk is refused, and the agent is downloaded before it is deleted", async (t) => {
+  const { server, page, look, tap, see } = await setUpAgent(t);
+  server.cli(["exec", "Ada", "--", "true"]);
+  await tap("Settings");
+  await see("Last boot");
+  await page.getByText("8 GiB of disk").tap();
+  await page.getByLabel("Each disk").fill("2");
+  await tap("Change the size");
+  await see("not shrink");
+  await look("size");
+  await page.getByLabel("Each disk").fill("20");
+  await page.getByLabel("CPUs").fill("1");
+  await tap("Change the size");
+  await see("1 CPU, 1024 MiB, 20 GiB of disk");
+
+  await page.getByText("Export or delete").tap();
+  const [download] = await Promise.all([page.waitForEvent("download"), tap("Download a copy")]);
+  assert.deepEqual([download.suggestedFilename(), await download.failure()], ["Ada.zip", null]);
+  await look("export");
+  await tap("Delete for good");
+  await see("No agents yet");
+});
+
+test("a disposable agent is made from the page, and says when it waits for memory", async (t) => {
+  const variables = () => ({ INGLE_MEMORY_BUDGET: "1G" });
+  const { server, page, look, tap, see, send } = await setUpAgent(t, { variables });
+  server.cli(["agent", "set", "Ada", "--keep-awake"]);
+  server.cli(["machine", "start", "Ada"]);
+  await page.goto(`${server.origin}/new-agent`);
+  await page.getByLabel("Name").fill("Temp");
+  await page.getByLabel("Its files").selectOption("Are wiped after each task");
+  await look("new-disposable");
+  await tap("Create");
+  await send("!echo admitted");
+  await see("Waiting for another machine");
+  await look("queued");
+  await tap("Settings");
+  await see("Waiting for memory");
+  await see("Wiped when it stops");
+});

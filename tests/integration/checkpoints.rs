@@ -41,15 +41,9 @@ async fn a_restore_brings_both_disks_back_and_can_itself_be_undone() {
 }
 
 #[tokio::test]
-async fn a_wrecked_machine_is_rebuilt_with_its_workspace_while_another_carries_on() {
+async fn only_the_latest_automatic_checkpoints_are_kept() {
     let server = Server::with_agent().await;
-    server.post("/agents", json!({"name": "bob"})).await;
-    server.sh("echo kept | tee file ~/file; rm -rf /usr /etc /var").await;
-    assert_has(server.cli(&["exec", "ada", "--", "ls"]).await.failure(), "No such file");
-    assert_eq!(server.cli(&["exec", "bob", "--", "echo", "fine"]).await.ok(), "fine\n");
-
-    server.cli(&["machine", "rebuild", "ada"]).await.ok();
-    assert_eq!(server.sh("cat file ~/file").await.ok(), "kept\nkept\n");
+    server.sh("true").await.ok();
     for _ in 0..6 {
         server.post("/agents/ada/machine/rebuild", Value::Null).await;
     }

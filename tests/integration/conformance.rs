@@ -216,3 +216,62 @@ async fn a_machine_that_dies_in_a_call_is_reported_and_the_conversation_goes_on(
     assert_eq!(server.next_turn(&conversation, "How often did it run?").await.results()[1], "ran\n");
     assert_eq!(server.machine().await["failure"], Value::Null);
 }
+
+#[tokio::test]
+async fn a_machine_that_runs_wild_stays_within_its_limits_and_is_mended_while_another_answers() {
+    let server = Server::with_agent().await;
+    server.post("/agents", json!({"name": "bob", "machine": small_machine()})).await;
+    server.cli(&["agent", "set", "ada", "--processes", "64", "--disk", "256M"]).await.ok();
+    let bob_answers = async || assert_eq!(server.cli(&["ask", "bob", "!echo fine"]).await.ok(), "fine\n");
+    server.sh("echo kept | tee file ~/file").await.ok();
+    bob_answers().await;
+
+    // Each is bounded, so that a host without the limits fails the test and is not harmed.
+    if isolation() == "firecracker" {
+        freed_memory_goes_back_to_the_host(&server).await;
+    }
+    let hogs = "for hog in 1 2 3 4; do dd if=/dev/zero bs=100M count=1 2>/dev/null | sleep 1000 & done; until test $(pgrep -cx dd) -lt 4; do sleep 0.2; done";
+    let hogs = server.job(&format!("{hogs}; echo ended; wait"), json!({})).await;
+    server.api(Method::GET, &format!("{hogs}/output")).send().await.unwrap().chunk().await.unwrap();
+    bob_answers().await;
+    server.expect(Method::DELETE, &hogs, Value::Null).await;
+    server.output(&hogs, 0).await;
+
+    let bomb = server
+        .job("bomb() { (($1)) || exec sleep 1000; bomb $(($1 - 1)) & bomb $(($1 - 1)); }; bomb 9 2>&1", json!({}))
+        .await;
+    let mut output = server.api(Method::GET, &format!("{bomb}/output")).send().await.unwrap();
+    let line: Value =
+        serde_json::from_slice(output.chunk().await.unwrap().unwrap().split(|byte| *byte == b'\n').next().unwrap())
+            .unwrap();
+    let complaint = base64::Engine::decode(&base64::prelude::BASE64_STANDARD, line["data"].as_str().unwrap()).unwrap();
+    assert_has(String::from_utf8(complaint).unwrap(), "fork: retry");
+    bob_answers().await;
+    server.expect(Method::DELETE, &bomb, Value::Null).await;
+    server.output(&bomb, 0).await;
+
+    assert_has(server.sh("fallocate -l 200M filler; head -c 100M /dev/zero >more").await.failure(), "No space left");
+    server.sh("cd /; rm -rf /etc /var /usr/bin /usr/sbin").await;
+    assert_has(server.cli(&["exec", "ada", "--", "ls"]).await.failure(), "No such file");
+    bob_answers().await;
+
+    server.cli(&["machine", "stop", "bob"]).await.ok();
+    server.cli(&["agent", "set", "ada", "--disk", "1G"]).await.ok();
+    server.cli(&["machine", "rebuild", "ada"]).await.ok();
+    assert_eq!(server.sh("fallocate -l 500M bigger && cat file ~/file").await.ok(), "kept\nkept\n");
+}
+
+async fn freed_memory_goes_back_to_the_host(server: &Server) {
+    let id = server.machine().await["id"].as_str().unwrap().to_owned();
+    let is_adas = |pid: &_| std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap().contains(&id);
+    let (vmm, _) = server.descendants().into_iter().find(|(pid, name)| name == "firecracker" && is_adas(pid)).unwrap();
+    let resident_mib = || {
+        let pages = std::fs::read_to_string(format!("/proc/{vmm}/statm")).unwrap();
+        pages.split(' ').nth(1).unwrap().parse::<u64>().unwrap() / 256
+    };
+    server.sh("head -c 90M /dev/zero >/dev/shm/ballast").await.ok();
+    let laden = resident_mib();
+    server.sh("rm /dev/shm/ballast").await.ok();
+    until("the VMM has shrunk", async || resident_mib() < laden - 50).await;
+    eprintln!("the VMM went from {laden} MiB to {} MiB", resident_mib());
+}

@@ -78,3 +78,50 @@ async fn a_failed_build_is_the_reason_that_a_machine_gives() {
     assert_eq!(status, 503);
     assert_has(problem["detail"].as_str().unwrap(), "the machine image could not be built");
 }
+
+#[tokio::test]
+async fn an_image_goes_only_when_no_machine_or_checkpoint_in_any_data_folder_needs_it() {
+    let (mut here, mut there) = (Server::new(), Server::new());
+    let images = here.with_own_images();
+    there.variables = here.variables.clone();
+    let current = here.cli(&["image", "build", "--json"]).await.json()["id"].as_str().unwrap().to_owned();
+    let entries = std::fs::read_dir(&images).unwrap().map(|entry| entry.unwrap().path());
+    let pointers: Vec<_> = entries.filter(|path| std::fs::read_to_string(path).is_ok_and(|id| id == current)).collect();
+    // As if a build had made it.
+    let publish = |digit: &str| {
+        let image = images.join(digit.repeat(64));
+        assert!(
+            std::process::Command::new("cp")
+                .arg("-al")
+                .args([&images.join(&current), &image])
+                .status()
+                .unwrap()
+                .success()
+        );
+        std::fs::write(image.join("collectable"), "").unwrap();
+        for pointer in &pointers {
+            std::fs::remove_file(pointer).and_then(|()| std::fs::write(pointer, digit.repeat(64))).unwrap();
+        }
+        image
+    };
+
+    let unannounced = publish("0");
+    std::fs::remove_file(unannounced.join("collectable")).unwrap();
+    let old = publish("1");
+    for server in [&mut here, &mut there] {
+        server.serve().await;
+        server.post("/agents", json!({"name": "ada"})).await;
+        server.sh("true").await.ok();
+    }
+    there.signal(nix::sys::signal::Signal::SIGKILL).await;
+    let new = publish("2");
+    here.cli(&["agent", "delete", "ada", "--yes"]).await.ok();
+    assert!(old.exists(), "a machine of a server that is not running has it");
+
+    there.serve().await;
+    let undo = there.post("/agents/ada/machine/rebuild", Value::Null).await["undo"]["name"].clone();
+    assert!(old.exists(), "a checkpoint has it");
+    there.cli(&["checkpoint", "delete", "ada", undo.as_str().unwrap()]).await.ok();
+    assert_eq!([old.exists(), new.exists(), unannounced.exists()], [false, true, true]);
+    there.sh("true").await.ok();
+}

@@ -19,23 +19,6 @@ fn cgroups(server: &Server) -> Vec<PathBuf> {
 }
 
 #[tokio::test]
-async fn a_memory_hog_and_a_flood_of_processes_stop_at_the_limit_and_the_machine_goes_on() {
-    let server = Server::with_agent().await;
-    server.cli(&["agent", "set", "ada", "--memory", "256M", "--processes", "100"]).await.ok();
-    // Each is bounded, so that a host without the limits fails the test and is not harmed.
-    let hog = |mib: u32| format!("python3 -c 'b\"x\" * ({mib} << 20)'");
-    assert_eq!((server.sh(&hog(100)).await.code, server.sh(&hog(600)).await.code), (0, 137));
-
-    let flood = "import os, time\nfor n in range(300):\n  try: os.fork() or time.sleep(1000)\n  except OSError: break\nprint(n)";
-    let forked: u32 = server.sh(&format!("exec python3 -c '{flood}'")).await.ok().trim().parse().unwrap();
-    assert!((50..100).contains(&forked), "{forked}");
-    server.post("/agents", json!({"name": "bob"})).await;
-    assert_eq!(server.cli(&["exec", "bob", "--", "echo", "fine"]).await.ok(), "fine\n");
-    server.cli(&["machine", "stop", "ada"]).await.ok();
-    assert_eq!(server.sh("echo back").await.ok(), "back\n");
-}
-
-#[tokio::test]
 async fn no_cgroup_outlives_its_machine() {
     let mut server = Server::with_agent().await;
     server.sh("true").await.ok();

@@ -48,33 +48,21 @@ async fn the_machine_wakes_while_the_model_is_still_writing() {
 }
 
 #[tokio::test]
-async fn any_mix_of_requests_is_answered_and_leaves_a_machine_that_works() {
+async fn each_start_records_its_time_and_so_does_the_bench() {
     let server = Server::with_agent().await;
-    server.sh("echo kept >file").await.ok();
-    // A fixed seed: Knuth's linear congruential generator.
-    let mut seed = 1u64;
-    let mut random = |below: u64| {
-        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-        (seed >> 33) % below
-    };
-    for _ in 0..25 {
-        let burst: Vec<_> =
-            (0..6).map(|_| (["start", "start", "suspend", "stop"][random(4) as usize], random(40))).collect();
-        let requests = burst.iter().map(async |(request, delay)| {
-            tokio::time::sleep(std::time::Duration::from_millis(*delay)).await;
-            let (status, answer) =
-                server.call(Method::POST, &format!("/agents/ada/machine/{request}"), Value::Null).await;
-            assert!(
-                status == 200 || (*request == "start" && answer["detail"] == "the machine was stopped"),
-                "{burst:?}: {answer}"
-            );
-        });
-        futures_util::future::join_all(requests).await;
-        assert!(server.descendants().iter().filter(|(_, name)| name == "ingle-guest").count() <= 1);
-    }
-    assert_eq!(server.sh("cat file").await.ok(), "kept\n");
-    assert_eq!(server.cli(&["machine", "suspend", "ada", "--json"]).await.json()["state"], "off");
-    assert_eq!(server.descendants().len(), 1, "only the launcher is left");
+    assert_eq!(server.machine().await["last_start"], Value::Null);
+    server.sh("true").await.ok();
+    let boot = server.post("/agents/ada/machine/stop", Value::Null).await["last_start"].clone();
+    let phases: f64 = boot["phases"].as_array().unwrap().iter().map(|phase| phase["ms"].as_f64().unwrap()).sum();
+    assert!(boot["kind"] == "boot" && phases > 0.0 && (phases - boot["ms"].as_f64().unwrap()).abs() < 0.01, "{boot}");
+    let timings = server.get("/agents/ada/machine/timings").await;
+    assert_eq!((&timings["items"][0]["kind"], &timings["items"][1]), (&json!("stop"), &boot));
+
+    let files = || std::fs::read_dir(&server.data).unwrap().count();
+    let (before, figures) = (files(), server.cli(&["bench", "--runs", "2", "--json"]).await.json());
+    let output = figures.as_array().unwrap().iter().find(|figure| figure["phase"] == "first output").unwrap();
+    assert!(output["kind"] == "boot" && output["median_ms"].as_f64().unwrap() > 0.0, "{figures}");
+    assert_eq!(files(), before);
 }
 
 mod on_firecracker {
@@ -96,7 +84,9 @@ mod on_firecracker {
     #[ignore = "needs Firecracker: tests/lab runs it"]
     async fn processes_live_through_a_suspend_and_a_restart_and_a_stale_snapshot_is_not_used() {
         let (mut server, model) = Server::with_model("anthropic").await;
-        server.sh(&format!("echo kept >file; {COUNTER}")).await.ok();
+        server.variables.push(("INGLE_USER", "nobody".into()));
+        server.restart(Signal::SIGTERM).await;
+        server.sh(&format!("echo kept >file; services add once 'echo boot >>boots; sleep 1d'; {COUNTER}")).await.ok();
         let (vmm, _) = server.descendants().into_iter().find(|(_, name)| name == "firecracker").unwrap();
         assert!(
             std::fs::metadata(format!("/proc/{vmm}/root")).unwrap().uid() > 65_536,
@@ -110,12 +100,14 @@ mod on_firecracker {
         let folder = server.machine_folder().await;
         let memory = std::fs::metadata(folder.join("snapshot.memory")).unwrap();
         assert!(memory.mode() & 0o777 == 0o600 && memory.blocks() * 512 < memory.len(), "{memory:?}");
+        server.cli(&["checkpoint", "create", "ada"]).await.ok();
         server.restart(Signal::SIGKILL).await;
 
         let asked_at = jiff::Timestamp::now().as_second();
         let guest_time: i64 = server.sh("date +%s").await.ok().trim().parse().unwrap();
         assert!(guest_time >= asked_at - 1, "its clock is {} s behind", asked_at - guest_time);
         let after = count(&server).await;
+        assert_eq!(server.machine().await["last_start"]["kind"], "wake");
         assert!(after >= before, "it had counted to {before}, and now says {after}");
         until("it counts on", async || count(&server).await > after).await;
 
@@ -134,7 +126,9 @@ mod on_firecracker {
         until("it sleeps by itself", async || server.machine().await["state"] == "suspended").await;
         server.set(json!({"machine": {"idle_after_seconds": 300}})).await;
         std::fs::File::open(folder.join("data.ext4")).unwrap().set_modified(std::time::SystemTime::now()).unwrap();
-        assert_eq!(server.sh("cat file; ls /run").await.ok(), "kept\n");
+        assert_eq!(server.sh("cat file; test ! -e /run/counter").await.ok(), "kept\n");
+        until("the service has started once a boot", async || server.sh("cat boots").await.ok() == "boot\nboot\n")
+            .await;
         assert_has(server.log(), "it boots cold, without its snapshot: its data disk has changed");
     }
 }

@@ -204,6 +204,19 @@ impl Server {
         found
     }
 
+    /// Gives the server an images folder of its own, with the test image in it, and returns that.
+    pub fn with_own_images(&mut self) -> PathBuf {
+        let own = self.scratch().join("images");
+        let copy = |how| std::process::Command::new("cp").args([how, "-T"]).args([&images(), &own]).output().unwrap();
+        // Other tests come and go in `pins`, which can fail a copy that has all that matters.
+        if !copy("-al").status.success() {
+            copy("-af");
+        }
+        let _ = (fs::remove_dir_all(own.join("pins")), fs::remove_file(own.join("pins.lock")));
+        self.variables.push(("INGLE_IMAGES", own.display().to_string()));
+        own
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.scratch.path().join("log")).unwrap_or_default()
     }

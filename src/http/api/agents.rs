@@ -37,7 +37,7 @@ pub struct AgentView {
     pub created_at: Time,
 }
 
-async fn view(machines: &Machines, agent: Agent) -> Result<AgentView> {
+pub(super) async fn view(machines: &Machines, agent: Agent) -> Result<AgentView> {
     let status = machines.status(&agent.machine).await?;
     let Agent { id, name, model, instructions, created_at, .. } = agent;
     Ok(AgentView { id, name, model, instructions, machine: status.settings, machine_state: status.state, created_at })

@@ -114,8 +114,7 @@ async fn read_output(
     Query(attach): Query<Attach>,
 ) -> Response {
     let mut follower = machines.follow(&agent.machine, &id, attach.offset.unwrap_or(0));
-    let mut tie =
-        Tie { job: (attach.tied == Some(true)).then_some((machines, agent.machine, id)), closing: closing.clone() };
+    let mut tie = (attach.tied == Some(true)).then(|| Tie::new(&machines, &agent.machine, &id, closing.clone()));
     let lines = try_stream! {
         loop {
             let (event, offset) = (follower.next().await?, follower.offset());
@@ -124,7 +123,7 @@ async fn read_output(
                 JobEvent::Output(Stream::Stderr, bytes) => JobOutput::Stderr { data: BASE64_STANDARD.encode(bytes), offset },
                 JobEvent::Skipped(_) => JobOutput::Skipped { offset },
                 JobEvent::Exited(exit) => {
-                    tie.untie();
+                    tie.iter_mut().for_each(Tie::untie);
                     yield JobOutput::Exit { code: exit.code, timed_out: exit.cause == Cause::TimedOut };
                     return;
                 }
@@ -135,13 +134,17 @@ async fn read_output(
 }
 
 /// Kills a job when it is dropped, unless that is because the server is stopping.
-struct Tie {
+pub(super) struct Tie {
     job: Option<(Machines, MachineId, JobId)>,
     closing: CancellationToken,
 }
 
 impl Tie {
-    fn untie(&mut self) {
+    pub fn new(machines: &Machines, machine: &MachineId, job: &JobId, closing: CancellationToken) -> Self {
+        Self { job: Some((machines.clone(), machine.clone(), job.clone())), closing }
+    }
+
+    pub fn untie(&mut self) {
         self.job = None;
     }
 }

@@ -12,13 +12,14 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::{Page, Paging};
 use crate::agent::Agent;
 use crate::http::Services;
 use crate::http::guard::Admin;
 use crate::http::problem::Result;
 use crate::ids::{Digest, MachineId};
 use crate::machine::image::ImageState;
-use crate::machine::{self, GuestError, Isolation, Machines};
+use crate::machine::{self, GuestError, Isolation, Machines, Timing};
 
 pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
@@ -26,6 +27,7 @@ pub fn routes() -> OpenApiRouter<Services> {
         .routes(routes!(start_machine))
         .routes(routes!(suspend_machine))
         .routes(routes!(stop_machine))
+        .routes(routes!(list_timings))
         .routes(routes!(read_file, write_file))
         .routes(routes!(get_image))
         .routes(routes!(build_image))
@@ -43,19 +45,32 @@ pub struct MachineView {
     pub failure: Option<String>,
     /// Null until it has first started.
     pub image: Option<Digest>,
+    /// Its latest boot or wake.
+    pub last_start: Option<Timing>,
 }
 
 /// The state of an agent's machine. Asking does not wake it.
 #[utoipa::path(get, path = "/agents/{agent}/machine", params(("agent" = String, Path)), responses((status = 200, body = MachineView)))]
 async fn get_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
     let machine::Status { state, queued, failure, image, .. } = machines.status(&agent.machine).await?;
-    Ok(Json(MachineView { id: agent.machine, state, queued, driver: machines.isolation(), failure, image }))
+    let last_start = machines.last_start(&agent.machine).await?;
+    Ok(Json(MachineView { id: agent.machine, state, queued, driver: machines.isolation(), failure, image, last_start }))
+}
+
+/// How long a machine's latest boots, wakes, suspends and stops took, the newest first.
+#[utoipa::path(get, path = "/agents/{agent}/machine/timings", params(("agent" = String, Path), Paging), responses((status = 200, body = Page<Timing>)))]
+async fn list_timings(
+    State(machines): State<Machines>,
+    agent: Agent,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Timing>>> {
+    Ok(paging.slice(machines.timings(&agent.machine).await?))
 }
 
 /// Start a machine, and wait until it runs. Whatever needs a machine also starts it.
 #[utoipa::path(post, path = "/agents/{agent}/machine/start", params(("agent" = String, Path)), responses((status = 200, body = MachineView)))]
 async fn start_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
-    let _guest = machines.wake(&agent.machine).await?;
+    let _guest = machines.start(&agent.machine).await?;
     get_machine(State(machines), agent).await
 }
 

@@ -6,6 +6,7 @@ pub mod agents;
 pub mod checkpoints;
 pub mod conversations;
 pub mod events;
+pub mod export;
 pub mod jobs;
 pub mod machines;
 pub mod providers;
@@ -37,6 +38,7 @@ pub fn router() -> (Router<Services>, String) {
         users::routes(),
         providers::routes(),
         agents::routes(),
+        export::routes(),
         machines::routes(),
         checkpoints::routes(),
         jobs::routes(),

@@ -14,13 +14,14 @@ use super::{page, rejected, words};
 use crate::agent::{Agent, Agents, Changes};
 use crate::auth::User;
 use crate::http::Services;
+use crate::http::api::export::export_agent;
 use crate::http::problem::{Problem, Result};
 use crate::ids::Name;
 use crate::machine::{self, Isolation, Machines};
 use crate::model::{Models, UsageTotals};
 
-/// A provider that is down must not hold the page up.
-const LISTING_PATIENCE: Duration = Duration::from_secs(3);
+/// A provider that is down, or a machine that is slow, must not hold the page up.
+const PAGE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn routes() -> Router<Services> {
     Router::new()
@@ -29,6 +30,9 @@ pub fn routes() -> Router<Services> {
         .route("/agents/{agent}/machine/wake", post(wake_machine))
         .route("/agents/{agent}/machine/suspend", post(suspend_machine))
         .route("/agents/{agent}/machine/stop", post(stop_machine))
+        .route("/agents/{agent}/machine/size", post(resize_machine))
+        .route("/agents/{agent}/machine/start", post(start_machine))
+        .route("/agents/{agent}/export", get(export_agent))
         .route("/agents/{agent}/delete", post(delete))
 }
 
@@ -42,6 +46,7 @@ struct Fields {
     instructions: String,
     /// 0 for a machine that is kept awake.
     idle_after_seconds: Option<u32>,
+    disposable: Option<bool>,
 }
 
 impl Fields {
@@ -54,6 +59,7 @@ impl Fields {
             machine: machine::Changes {
                 idle_after_seconds: self.idle_after_seconds.filter(|seconds| *seconds > 0),
                 keep_awake: self.idle_after_seconds.map(|seconds| seconds == 0),
+                disposable: self.disposable,
                 ..machine::Changes::default()
             },
         })
@@ -72,7 +78,7 @@ struct AgentForm {
 impl AgentForm {
     async fn new(models: &Models, user: &User, fields: Fields, error: Option<String>) -> Result<Self> {
         let listings = models.providers(&user.id).await?.into_iter().map(|provider| async move {
-            let listed = tokio::time::timeout(LISTING_PATIENCE, models.list(&user.id, provider.name.as_str())).await;
+            let listed = tokio::time::timeout(PAGE_PATIENCE, models.list(&user.id, provider.name.as_str())).await;
             let refs =
                 listed.into_iter().flatten().flatten().map(|model| format!("{}/{model}", provider.name)).collect();
             (provider.name, refs)
@@ -142,6 +148,8 @@ struct Settings {
     agent: Agent,
     form: AgentForm,
     machine: machine::Status,
+    last_start: Option<machine::Timing>,
+    size_error: Option<String>,
     isolation: Isolation,
     usage: UsageTotals,
 }
@@ -149,7 +157,23 @@ struct Settings {
 impl Settings {
     async fn new(machines: &Machines, models: &Models, agent: Agent, form: AgentForm) -> Result<Self> {
         let (machine, usage) = (machines.status(&agent.machine).await?, models.usage(&agent.account()).await?);
-        Ok(Self { agent, form, machine, isolation: machines.isolation(), usage })
+        let last_start = machines.last_start(&agent.machine).await?;
+        Ok(Self { agent, form, machine, last_start, size_error: None, isolation: machines.isolation(), usage })
+    }
+
+    async fn as_stored(machines: &Machines, models: &Models, user: &User, agent: Agent) -> Result<Self> {
+        let model = agent.model.as_ref().map(ToString::to_string).unwrap_or_default();
+        let fields = Fields {
+            name: agent.name.to_string(),
+            model,
+            instructions: agent.instructions.clone(),
+            ..Fields::default()
+        };
+        Self::new(machines, models, agent, AgentForm::new(models, user, fields, None).await?).await
+    }
+
+    fn disk_gib(&self) -> f64 {
+        f64::from(self.machine.settings.disk_mib) / 1024.0
     }
 
     /// Each in seconds and in words, and whether it is the present one.
@@ -175,10 +199,39 @@ async fn settings(
     user: User,
     agent: Agent,
 ) -> Result<Response> {
-    let model = agent.model.as_ref().map(ToString::to_string).unwrap_or_default();
-    let fields =
-        Fields { name: agent.name.to_string(), model, instructions: agent.instructions.clone(), ..Fields::default() };
-    page(&Settings::new(&machines, &models, agent, AgentForm::new(&models, &user, fields, None).await?).await?)
+    page(&Settings::as_stored(&machines, &models, &user, agent).await?)
+}
+
+#[derive(Deserialize)]
+struct Size {
+    vcpus: u32,
+    memory_mib: u32,
+    disk_gib: f64,
+    processes: u32,
+}
+
+async fn resize_machine(
+    State(agents): State<Agents>,
+    State(machines): State<Machines>,
+    State(models): State<Models>,
+    user: User,
+    agent: Agent,
+    Form(size): Form<Size>,
+) -> Result<Response> {
+    let machine = machine::Changes {
+        vcpus: Some(size.vcpus),
+        memory_mib: Some(size.memory_mib),
+        disk_mib: Some((size.disk_gib * 1024.0).round() as u32),
+        processes: Some(size.processes),
+        ..machine::Changes::default()
+    };
+    match agents.update(agent.clone(), Changes { machine, ..Changes::default() }).await.map_err(Problem::from) {
+        Ok(agent) => Ok(back_to_machine(&agent).into_response()),
+        Err(Problem { status, detail }) => {
+            let stored = Settings::as_stored(&machines, &models, &user, agent).await?;
+            rejected(status, &Settings { size_error: Some(detail), ..stored })
+        }
+    }
 }
 
 async fn update(
@@ -203,6 +256,12 @@ async fn update(
 async fn wake_machine(State(machines): State<Machines>, agent: Agent) -> StatusCode {
     drop(machines.wake(&agent.machine));
     StatusCode::ACCEPTED
+}
+
+/// If it fails, the page says why.
+async fn start_machine(State(machines): State<Machines>, agent: Agent) -> Redirect {
+    let _ = tokio::time::timeout(PAGE_PATIENCE, machines.start(&agent.machine)).await;
+    back_to_machine(&agent)
 }
 
 async fn suspend_machine(State(machines): State<Machines>, agent: Agent) -> Redirect {

@@ -21,6 +21,7 @@ use crate::machine::folder::{API_SOCKET, Folder, GUEST_SOCKET};
 use crate::machine::image::ImageId;
 use crate::machine::launcher::{Launch, Limits, Process, Task, jail_paths};
 use crate::machine::snapshot;
+use crate::machine::timing::Stopwatch;
 use crate::sys::socket;
 
 /// With `reboot=k panic=1`, a kernel panic ends the VMM. The rest skips probes of hardware that is not there.
@@ -55,16 +56,25 @@ impl Driver for Firecracker {
         Task::Firecracker(Launch { machine, image, limits })
     }
 
-    async fn boot(&self, process: &mut Process, folder: &Folder, settings: &Settings) -> io::Result<Channel> {
+    async fn boot(
+        &self,
+        process: &mut Process,
+        folder: &Folder,
+        settings: &Settings,
+        watch: &mut Stopwatch,
+    ) -> io::Result<Channel> {
         if let Some(problem) = kvm_problem() {
             return Err(io::Error::other(format!("Firecracker needs KVM, but {problem}")));
         }
         let boot = async {
             let ready = socket::bind(&folder.in_channel(&format!("{GUEST_SOCKET}_{READY_PORT}")))?;
             let mut vmm = Vmm::connect(&folder.in_channel(API_SOCKET)).await?;
+            watch.lap("launch");
             configure(&mut vmm, settings).await?;
             vmm.put("/actions", &InstanceActionInfo { action_type: ActionType::InstanceStart }).await?;
+            watch.lap("configure");
             ready.accept().await?;
+            watch.lap("kernel");
             Ok(Channel::Vsock(folder.in_channel(GUEST_SOCKET)))
         };
         unless_it_ends(process, boot).await
@@ -88,7 +98,7 @@ impl Snapshots for Firecracker {
         .await
     }
 
-    async fn restore(&self, process: &mut Process, folder: &Folder) -> io::Result<Channel> {
+    async fn restore(&self, process: &mut Process, folder: &Folder, watch: &mut Stopwatch) -> io::Result<Channel> {
         let load = SnapshotLoadParams {
             snapshot_path: in_jail(snapshot::STATE),
             mem_backend: Some(MemoryBackend {
@@ -100,11 +110,14 @@ impl Snapshots for Firecracker {
             mem_file_path: None,
         };
         let restore = async {
-            Vmm::connect(&folder.in_channel(API_SOCKET)).await?.put("/snapshot/load", &load).await?;
+            let mut vmm = Vmm::connect(&folder.in_channel(API_SOCKET)).await?;
+            watch.lap("launch");
+            vmm.put("/snapshot/load", &load).await?;
             // The VM keeps its memory mapped. With no name, the file can't be changed under it, and goes when it does.
             for name in [snapshot::STATE, snapshot::MEMORY] {
                 tokio::fs::remove_file(folder.in_channel(name)).await?;
             }
+            watch.lap("load");
             Ok(Channel::Vsock(folder.in_channel(GUEST_SOCKET)))
         };
         unless_it_ends(process, restore).await

@@ -16,6 +16,7 @@ use super::channel::Channel;
 use super::folder::Folder;
 use super::image::ImageId;
 use super::launcher::{Process, Task};
+use super::timing::Stopwatch;
 use crate::ids::MachineId;
 use crate::store::{self, Json, Sql, Store};
 
@@ -77,7 +78,13 @@ pub(super) trait Driver: Send + Sync {
     fn task(&self, machine: MachineId, image: ImageId, settings: &Settings) -> Task;
 
     /// Takes a machine's process from just started to a guest that listens.
-    async fn boot(&self, process: &mut Process, folder: &Folder, settings: &Settings) -> std::io::Result<Channel>;
+    async fn boot(
+        &self,
+        process: &mut Process,
+        folder: &Folder,
+        settings: &Settings,
+        watch: &mut Stopwatch,
+    ) -> std::io::Result<Channel>;
 
     /// `None` if its machines can't be suspended, and are stopped instead.
     fn snapshots(&self) -> Option<&dyn Snapshots> {
@@ -93,7 +100,7 @@ pub(super) trait Snapshots: Send + Sync {
     async fn save(&self, folder: &Folder) -> std::io::Result<()>;
 
     /// Takes a machine's process from just started to where it was saved.
-    async fn restore(&self, process: &mut Process, folder: &Folder) -> std::io::Result<Channel>;
+    async fn restore(&self, process: &mut Process, folder: &Folder, watch: &mut Stopwatch) -> std::io::Result<Channel>;
 }
 
 /// The error for a process that ended while it was being booted. Its console says why.

@@ -11,6 +11,7 @@ use crate::machine::channel::Channel;
 use crate::machine::folder::{Folder, GUEST_SOCKET};
 use crate::machine::image::ImageId;
 use crate::machine::launcher::{Launch, Limits, Process, Task};
+use crate::machine::timing::Stopwatch;
 
 pub struct Namespace;
 
@@ -21,8 +22,15 @@ impl Driver for Namespace {
         Task::Namespace(Launch { machine, image, limits })
     }
 
-    async fn boot(&self, process: &mut Process, folder: &Folder, _: &Settings) -> io::Result<Channel> {
+    async fn boot(
+        &self,
+        process: &mut Process,
+        folder: &Folder,
+        _: &Settings,
+        watch: &mut Stopwatch,
+    ) -> io::Result<Channel> {
         process.line().await.map_err(|_| ended_early())?;
+        watch.lap("launch");
         Ok(Channel::Unix(folder.in_channel(GUEST_SOCKET)))
     }
 }

@@ -14,8 +14,8 @@ use std::process::{Command, Stdio};
 use nix::sched::{CloneFlags, unshare};
 use sha2::{Digest as _, Sha256};
 
-use super::Setup;
 use super::files::Folder;
+use super::{Setup, collect};
 use crate::machine::image::{self, ImageId, ImageOptions, Recipe, STEP_MARK};
 use crate::sys::{Doing, durable, find_program};
 
@@ -39,9 +39,8 @@ pub fn run(setup: &Setup, recipe: Recipe, even_if_built: bool) -> io::Result<()>
     durable::remove(WORK.as_ref())?;
     // Private, because it holds set-uid programs.
     fs::DirBuilder::new().mode(0o700).create(WORK)?;
-    let built = run_recipe(recipe, &setup.image_options).and_then(|()| publish());
-    durable::remove(WORK.as_ref())?;
-    durable::write(recipe.pointer(&setup.image_options).as_ref(), built?.as_str().as_bytes(), 0o644)
+    let built = run_recipe(recipe, &setup.image_options).and_then(|()| publish(&recipe.pointer(&setup.image_options)));
+    durable::remove(WORK.as_ref()).and(built)
 }
 
 fn run_recipe(recipe: Recipe, options: &ImageOptions) -> io::Result<()> {
@@ -75,7 +74,7 @@ fn run_recipe(recipe: Recipe, options: &ImageOptions) -> io::Result<()> {
     Err(io::Error::other(if errors.is_empty() { Vec::from(last_lines) } else { errors }.join("\n")))
 }
 
-fn publish() -> io::Result<ImageId> {
+fn publish(pointer: &str) -> io::Result<()> {
     let (work, done) = (Path::new(WORK), Path::new(WORK).join("done"));
     fs::create_dir(&done)?;
     fs::rename(work.join(image::ROOT), done.join(image::ROOT))?;
@@ -91,11 +90,12 @@ fn publish() -> io::Result<ImageId> {
         file.set_permissions(Permissions::from_mode(0o444))?;
         file.sync_all()?;
     }
-    let id = ImageId::from(hasher);
+    File::create(done.join(collect::COLLECTABLE))?;
+    let (id, _lock) = (ImageId::from(hasher), collect::lock()?);
     if !Path::new(id.as_str()).exists() {
         durable::publish(&done, id.as_str().as_ref())?;
     }
-    Ok(id)
+    durable::write(pointer.as_ref(), id.as_str().as_bytes(), 0o644)
 }
 
 /// Firecracker boots the ELF file that is compressed inside a bzImage.

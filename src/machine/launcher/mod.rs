@@ -8,6 +8,7 @@
 
 mod build;
 mod cgroup;
+mod collect;
 mod files;
 mod jail;
 mod mounts;
@@ -16,7 +17,7 @@ mod seccomp;
 pub mod serve;
 pub mod task;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -32,6 +33,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 pub use self::cgroup::{Limits, unenforceable};
+pub use self::collect::recorded_pins;
 pub use self::jail::paths as jail_paths;
 use super::image::{ImageId, ImageOptions, Recipe};
 use crate::ids::MachineId;
@@ -57,7 +59,12 @@ impl Setup {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Task {
-    BuildImage { recipe: Recipe, even_if_built: bool },
+    BuildImage {
+        recipe: Recipe,
+        even_if_built: bool,
+    },
+    /// Records that these are all the images that this data folder needs, and removes those that nobody does.
+    PinImages(BTreeSet<ImageId>),
     Namespace(Launch),
     Firecracker(Launch),
 }
@@ -73,7 +80,7 @@ impl Task {
     fn launch(&self) -> Option<&Launch> {
         match self {
             Self::Namespace(launch) | Self::Firecracker(launch) => Some(launch),
-            Self::BuildImage { .. } => None,
+            Self::BuildImage { .. } | Self::PinImages(_) => None,
         }
     }
 }

@@ -1,0 +1,145 @@
+//! Disposable agents, services, and exporting and deleting an agent.
+
+use std::io::Read;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::model::{Step, bash, say};
+use crate::support::*;
+
+async fn disposable() -> (Server, model::Model) {
+    let (server, model) = Server::with_model("anthropic").await;
+    server.set(json!({"machine": {"disposable": true}})).await;
+    (server, model)
+}
+
+const LEAVE_TRACES: &str = "touch file ~/file /etc/file";
+const TRACES: &str = "ls file ~/file /etc/file 2>/dev/null | wc -l";
+
+#[tokio::test]
+async fn a_disposable_machine_is_wiped_however_it_stops_and_its_conversations_stay() {
+    let (mut server, model) = disposable().await;
+    model.script([bash(LEAVE_TRACES), say("Done.")]);
+    let (conversation, events) = server.turn("Go").await;
+    assert_has(model.requests()[0].to_string(), "disposable");
+    assert_eq!(server.sh(TRACES).await.ok(), "3\n", "it is kept for as long as it runs");
+
+    server.set(json!({"machine": {"idle_after_seconds": 1}})).await;
+    until("it stops", async || server.machine().await["state"] == "off").await;
+    assert_eq!(std::fs::read_dir(server.machine_folder().await).unwrap().count(), 0);
+    server.set(json!({"machine": {"idle_after_seconds": 300}})).await;
+
+    for signal in [None, Some(Signal::SIGTERM), Some(Signal::SIGKILL)] {
+        assert_eq!(server.sh(&format!("{TRACES}; {LEAVE_TRACES}")).await.ok(), "0\n", "before {signal:?}");
+        match signal {
+            Some(signal) => server.restart(signal).await,
+            None => drop(server.post("/agents/ada/machine/stop", Value::Null).await),
+        }
+    }
+    assert_eq!(server.sh(TRACES).await.ok(), "0\n");
+    assert_eq!(server.events(&conversation).await, events);
+}
+
+#[tokio::test]
+async fn a_disposable_machine_keeps_its_files_under_a_turn_a_job_or_a_checkpoint() {
+    let (mut server, model) = disposable().await;
+    model.script([bash(LEAVE_TRACES), Step { hold: true, ..say("Thinking") }]);
+    let conversation = server.begin("Go").await;
+    until("the model is asked again", async || model.requests().len() == 2).await;
+    server.post("/agents/ada/machine/stop", Value::Null).await;
+    model.script([bash(TRACES), say("Done.")]);
+    server.restart(Signal::SIGKILL).await;
+    assert_eq!(server.settled(&conversation).await.results()[1], "3\n");
+
+    server.job("sleep 1000", json!({})).await;
+    server.post("/agents/ada/machine/suspend", Value::Null).await;
+    assert_eq!(server.sh(TRACES).await.ok(), "3\n");
+    server.cli(&["checkpoint", "create", "ada", "start"]).await.ok();
+    server.post("/agents/ada/machine/stop", Value::Null).await;
+    assert_eq!(server.sh(TRACES).await.ok(), "0\n");
+    server.cli(&["checkpoint", "restore", "ada", "start"]).await.ok();
+    assert_eq!(server.sh(TRACES).await.ok(), "3\n");
+}
+
+#[tokio::test]
+async fn no_change_of_settings_costs_a_machine_its_files() {
+    let server = Server::start().await;
+    server.cli(&["agent", "create", "ada", "--disposable"]).await.ok();
+    server.sh(LEAVE_TRACES).await.ok();
+    server.cli(&["agent", "set", "ada", "--persistent"]).await.ok();
+    let (status, problem) =
+        server.call(reqwest::Method::PATCH, "/agents/ada", json!({"machine": {"disposable": true}})).await;
+    assert_eq!((status.as_u16(), problem["detail"].as_str().unwrap().contains("has files")), (422, true));
+    assert_has(server.cli(&["agent", "set", "ada", "--disk", "1G"]).await.failure(), "not shrink");
+    server.cli(&["machine", "stop", "ada"]).await.ok();
+    assert_eq!(server.sh(TRACES).await.ok(), "3\n");
+}
+
+#[tokio::test]
+async fn a_service_starts_at_each_boot_and_again_when_it_ends_and_keeps_nothing_awake() {
+    let server = Server::with_agent().await;
+    let starts = async |count: usize| {
+        let expected = "it's /workspace/app\n".repeat(count);
+        until("it has started", async || server.sh("cat app/starts").await.stdout == expected).await;
+    };
+    server
+        .sh(r#"mkdir app; cd app; services add web sh -c "echo \"it's \$PWD\" | tee -a starts; exec sleep 1004""#)
+        .await
+        .ok();
+    starts(1).await;
+    assert_has(server.sh("services list").await.ok(), "web\trunning");
+    until("it is killed", async || server.sh("pkill -xf 'sleep 1004'").await.code == 0).await;
+    starts(2).await;
+    assert_has(server.sh("services logs web").await.ok(), "It ended with code 143");
+
+    server.set(json!({"machine": {"idle_after_seconds": 1}})).await;
+    until("it sleeps", async || server.machine().await["state"] == "off").await;
+    server.set(json!({"machine": {"idle_after_seconds": 300}})).await;
+    server.cli(&["machine", "rebuild", "ada"]).await.ok();
+    starts(3).await;
+
+    assert_has(server.sh("services add ../x true").await.failure(), "a name is");
+    assert_has(server.sh("services remove typo").await.failure(), "no service called typo");
+    assert_eq!(server.sh("services remove web; services list; pgrep -cf '^sleep 1004'").await.stdout, "0\n");
+}
+
+#[tokio::test]
+async fn an_export_has_everything_and_a_delete_leaves_nothing() {
+    let server = Server::with_agent().await;
+    let (conversation, _) = server.turn("!head -c 3000000 /dev/urandom >big; echo home >~/note; sha256sum big").await;
+    let (sum, folder) = (server.sh("sha256sum big").await.ok(), server.machine_folder().await);
+    server.cli(&["checkpoint", "create", "ada"]).await.ok();
+    let file = server.scratch().join("ada.zip");
+    let delete = async || server.cli(&["agent", "delete", "ada", "--yes", "--export", file.to_str().unwrap()]).await;
+
+    server.sh("mv /usr/bin/gzip /usr/bin/gone").await.ok();
+    assert_has(delete().await.failure(), "nothing was deleted");
+    assert!(!file.exists() && !file.with_added_extension("part").exists());
+    server.sh("mv /usr/bin/gone /usr/bin/gzip").await.ok();
+    delete().await.ok();
+    assert!(!folder.exists());
+    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    for table in ["agents", "machines", "conversations", "events", "timings"] {
+        assert_eq!(
+            database.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)),
+            Ok(0),
+            "{table}"
+        );
+    }
+
+    let mut zip = zip::ZipArchive::new(std::fs::File::open(file).unwrap()).unwrap();
+    let mut read = |name: &str| {
+        let mut bytes = Vec::new();
+        zip.by_name(name).unwrap().read_to_end(&mut bytes).unwrap();
+        bytes
+    };
+    assert_eq!(serde_json::from_slice::<Value>(&read("agent.json")).unwrap()["name"], "ada");
+    assert_has(String::from_utf8(read(&format!("{}.jsonl", &conversation[1..]))).unwrap(), sum.trim());
+    let mut unpack = tokio::process::Command::new("sh");
+    unpack.args(["-c", "tar xz && cat root/note && cd workspace && sha256sum big"]).current_dir(server.scratch());
+    assert_eq!(
+        run(unpack.stdout(std::process::Stdio::piped()), &read("files.tar.gz")).await.ok(),
+        format!("home\n{sum}")
+    );
+}

@@ -1,0 +1,79 @@
+//! `serve --user`.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+use nix::sys::signal::Signal;
+use nix::unistd::User;
+
+use crate::support::*;
+
+/// The ids of each of a process's threads, and what they may do.
+fn rights(pid: nix::unistd::Pid) -> Vec<String> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+    let mut rights: Vec<_> = threads
+        .filter_map(|thread| std::fs::read_to_string(thread.path().join("status")).ok())
+        .map(|status| {
+            let lines = status
+                .lines()
+                .filter(|line| ["Uid", "Gid", "Groups", "CapPrm"].iter().any(|key| line.starts_with(key)));
+            lines.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
+        })
+        .collect();
+    rights.dedup();
+    rights
+}
+
+#[tokio::test]
+async fn only_the_launcher_stays_root_and_a_folder_that_root_ran_is_handed_over() {
+    let mut server = Server::new();
+    server.with_own_images();
+    server.serve().await;
+    server.cli(&["agent", "create", "ada"]).await.ok();
+    server.sh("echo kept >file").await.ok();
+    server.cli(&["checkpoint", "create", "ada", "early"]).await.ok();
+    let outside = server.scratch().join("outside");
+    std::fs::write(&outside, "").unwrap();
+    std::os::unix::fs::symlink(&outside, server.data.join("soft")).unwrap();
+    std::fs::hard_link(&outside, server.data.join("hard")).unwrap();
+
+    server.variables.push(("INGLE_USER", "nobody".into()));
+    server.restart(Signal::SIGTERM).await;
+    let User { uid, gid, .. } = User::from_name("nobody").unwrap().unwrap();
+    let unprivileged = format!("Uid: {uid} {uid} {uid} {uid} Gid: {gid} {gid} {gid} {gid} Groups: CapPrm: {:016}", 0);
+    assert_eq!(rights(server.pid()), [unprivileged]);
+    assert_has(&rights(server.descendants()[0].0)[0], "Uid: 0 0 0 0");
+    assert_eq!(std::fs::metadata(outside).unwrap().uid(), 0);
+
+    server.cli(&["checkpoint", "restore", "ada", "early"]).await.ok();
+    server.cli(&["agent", "set", "ada", "--disk", "9G"]).await.ok();
+    assert_eq!(server.sh("cat file").await.ok(), "kept\n");
+    server.cli(&["agent", "create", "bob"]).await.ok();
+    assert_eq!(server.cli(&["ask", "bob", "!echo new"]).await.ok(), "new\n");
+    server.cli(&["agent", "delete", "bob", "--yes"]).await.ok();
+    assert_eq!(std::fs::read_dir(server.data.join("machines")).unwrap().count(), 1);
+    assert!(!server.cli(&["doctor"]).await.ok().contains("problem"));
+
+    // What root goes by at the next start is out of the user's reach.
+    for (attempt, works) in
+        [("touch mine", true), ("rm -f ingle.toml", false), ("echo >>ingle.toml", false), ("mv ingle.lock x", false)]
+    {
+        let mut shell = tokio::process::Command::new("sh");
+        let ran = shell.args(["-c", attempt]).current_dir(&server.data).uid(uid.into()).gid(gid.into()).output().await;
+        assert_eq!(ran.unwrap().status.success(), works, "{attempt}");
+    }
+    assert!(server.signal(Signal::SIGTERM).await.success());
+
+    server.variables.pop();
+    server.serve().await;
+    assert_eq!(server.sh("cat file").await.ok(), "kept\n");
+    assert_eq!(std::fs::metadata(&server.data).unwrap().permissions().mode() & 0o7777, 0o700);
+}
+
+#[tokio::test]
+async fn a_user_that_will_not_do_is_explained() {
+    let server = Server::new();
+    assert_has(server.cli(&["serve", "--user", "no-such-user"]).await.failure(), "useradd --system");
+    assert_has(server.cli(&["serve", "--user", "root"]).await.failure(), "Leave --user out");
+    std::fs::set_permissions(server.scratch(), PermissionsExt::from_mode(0o700)).unwrap();
+    assert_has(server.cli(&["serve", "--user", "nobody"]).await.failure(), "nobody can't reach");
+}
