@@ -5,6 +5,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod firecracker;
+
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
@@ -25,6 +27,10 @@ const SLEEPERS: usize = 100;
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let (mut server, model) = Server::with_model("anthropic").await;
+    if support::isolation() == "firecracker" {
+        firecracker::run(&server).await;
+        return println!("The benchmark has finished.");
+    }
     starts(&mut server).await;
     println!("idle: {}", memory(&server));
     turns(&server, &model).await;
@@ -35,10 +41,12 @@ async fn main() {
     sleepers(&server).await;
 }
 
-fn report(what: &str, mut times: Vec<Duration>) {
+/// Returns the median, in milliseconds.
+fn report(what: &str, mut times: Vec<Duration>) -> f64 {
     times.sort();
     let at = |percent: usize| times[(times.len() - 1) * percent / 100].as_secs_f64() * 1000.0;
     println!("{what:<44}{:>8.1} ms median, {:.1} at the 95th percentile, of {}", at(50), at(95), times.len());
+    at(50)
 }
 
 /// The launcher is the same binary, so adding up resident sizes counts the code that they share twice. PSS does not.
@@ -110,25 +118,32 @@ async fn time_turn(server: &Server, model: &Model, script: Vec<Step>, is_goal: i
     elapsed
 }
 
+async fn footprint(server: &Server) -> String {
+    let processes = server.descendants().into_iter().map(|(pid, _)| pid).chain([server.pid()]);
+    let descriptors: usize = processes.map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()).sum();
+    let files = std::fs::read_dir(server.machine_folder().await).unwrap();
+    let disk: u64 = files.map(|file| file.unwrap().metadata().unwrap().blocks() / 2).sum();
+    format!("{}; {descriptors} descriptors, {disk} KiB of disk", memory(server))
+}
+
+async fn first_output(server: &Server) -> Duration {
+    let start = Instant::now();
+    let job = server.job("echo hi", json!({})).await;
+    let mut output = server.api(Method::GET, &format!("{job}/output")).send().await.unwrap();
+    let (first, elapsed) = (output.chunk().await.unwrap().unwrap(), start.elapsed());
+    support::assert_has(String::from_utf8_lossy(&first), "stdout");
+    output.bytes().await.unwrap();
+    elapsed
+}
+
 async fn cycles(server: &Server) {
-    let footprint = async || {
-        let processes = server.descendants().into_iter().map(|(pid, _)| pid).chain([server.pid()]);
-        let descriptors: usize =
-            processes.map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()).sum();
-        let files = std::fs::read_dir(server.machine_folder().await).unwrap();
-        let disk: u64 = files.map(|file| file.unwrap().metadata().unwrap().blocks() / 2).sum();
-        format!("{}; {descriptors} descriptors, {disk} KiB of disk", memory(server))
-    };
-    let (before, mut times) = (footprint().await, Vec::new());
+    let (before, mut times) = (footprint(server).await, Vec::new());
     for _ in 0..CYCLES {
-        let start = Instant::now();
-        let job = server.job("echo hi", json!({})).await;
-        server.api(Method::GET, &format!("{job}/output")).send().await.unwrap().chunk().await.unwrap().unwrap();
-        times.push(start.elapsed());
+        times.push(first_output(server).await);
         assert_eq!(server.post("/agents/ada/machine/suspend", Value::Null).await["state"], "off");
     }
     report("from off to a command's first output", times);
-    println!("before those cycles: {before}\nafter them: {}", footprint().await);
+    println!("before those cycles: {before}\nafter them: {}", footprint(server).await);
 }
 
 async fn sleepers(server: &Server) {
