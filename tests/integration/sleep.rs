@@ -85,6 +85,7 @@ mod on_firecracker {
     async fn processes_live_through_a_suspend_and_a_restart_and_a_stale_snapshot_is_not_used() {
         let (mut server, model) = Server::with_model("anthropic").await;
         server.variables.push(("INGLE_USER", "nobody".into()));
+        server.with_own_images();
         server.restart(Signal::SIGTERM).await;
         server.sh(&format!("echo kept >file; services add once 'echo boot >>boots; sleep 1d'; {COUNTER}")).await.ok();
         let (vmm, _) = server.descendants().into_iter().find(|(_, name)| name == "firecracker").unwrap();
