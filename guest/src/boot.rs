@@ -90,7 +90,7 @@ fn mount_kernel_file_systems(platform: Platform) -> io::Result<()> {
         Platform::Namespace => {
             // Refused where the host hides part of its own /sys, and little depends on it.
             let _ = mount("sysfs", "root/sys", "sysfs", INERT | MsFlags::MS_RDONLY, "");
-            mount("tmpfs", "root/dev", "tmpfs", MsFlags::MS_NOSUID, "mode=755")?;
+            mount("tmpfs", "root/dev", "tmpfs", MsFlags::MS_NOSUID, "mode=755,size=1m")?;
             for device in ["null", "zero", "full", "random", "urandom", "tty"] {
                 let node = format!("root/dev/{device}");
                 File::create(&node)?;
@@ -103,6 +103,14 @@ fn mount_kernel_file_systems(platform: Platform) -> io::Result<()> {
     mount("tmpfs", "root/dev/shm", "tmpfs", INERT, "mode=1777")?;
     for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         symlink(format!("/proc/self/fd{target}"), format!("root/dev/{name}"))?;
+    }
+    Ok(())
+}
+
+/// Killing a process frees nothing that is in these, so if they could take all of the memory, no command would start again.
+pub fn limit_memory_file_systems(memory_mib: u32) -> io::Result<()> {
+    for (target, mib) in [("/dev/shm", memory_mib * 2 / 5), ("/run", memory_mib / 10)] {
+        mount("tmpfs", target, "tmpfs", INERT | MsFlags::MS_REMOUNT, &format!("size={mib}m"))?;
     }
     Ok(())
 }

@@ -33,6 +33,11 @@ pub enum Request {
         /// How many processes and threads a VM's jobs may have between them.
         #[serde(default)]
         processes: Option<u32>,
+        /// File systems in memory are kept to a part of this.
+        #[serde(default)]
+        memory_mib: Option<u32>,
+        #[serde(default)]
+        skip_services: bool,
     },
     /// Starts a job, unless one has this id already: the request is safe to repeat.
     Start { id: JobId, spec: JobSpec },

@@ -17,7 +17,7 @@ use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener, Vso
 use crate::disks::Disks;
 use crate::jobs::{Job, Jobs};
 use crate::output::Next;
-use crate::{Platform, files, process, services};
+use crate::{Platform, boot, files, process, services};
 
 pub trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
@@ -135,9 +135,10 @@ impl Server {
             return Err(frame::Error::Malformed.into());
         };
         match request {
-            Request::Hello { unix_nanos, hostname, processes, .. } => {
+            Request::Hello { unix_nanos, hostname, processes, memory_mib, skip_services, .. } => {
                 self.greet(unix_nanos, &hostname, processes)
                     .map_err(Failure::doing("setting the clock and host name"))?;
+                self.first_greeting.call_once(|| self.finish_boot(memory_mib, skip_services));
                 return Ok(Reply::Hello { version: VERSION });
             }
             Request::Start { id, spec } => {
@@ -164,13 +165,17 @@ impl Server {
                 eprintln!("ingle-guest: can't limit processes: {error}");
             }
         }
-        nix::unistd::sethostname(hostname)?;
-        self.first_greeting.call_once(|| {
-            if let Err(error) = services::start(&self.jobs) {
-                eprintln!("ingle-guest: can't start the services: {error}");
-            }
-        });
-        Ok(())
+        Ok(nix::unistd::sethostname(hostname)?)
+    }
+
+    fn finish_boot(&self, memory_mib: Option<u32>, skip_services: bool) {
+        if let Some(Err(error)) = memory_mib.map(boot::limit_memory_file_systems) {
+            eprintln!("ingle-guest: can't limit /run and /dev/shm: {error}");
+        }
+        let start = |()| if skip_services { Ok(()) } else { services::start(&self.jobs) };
+        if let Err(error) = services::install().and_then(start) {
+            eprintln!("ingle-guest: can't start the services: {error}");
+        }
     }
 
     fn job(&self, id: &JobId) -> Result<Arc<Job>, Failure> {

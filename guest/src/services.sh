@@ -10,6 +10,7 @@ logs=/var/log/services
 usage() {
   cat <<'END'
 Services are programs that start whenever this machine boots, and again when they end. They do not keep it awake.
+Variables that you have exported do not last to the next boot: set them in the command.
 
   services add NAME COMMAND...   Run COMMAND in this folder, now and from now on. One argument is taken as a shell script
   services list                  Show each service, and whether it runs
@@ -29,13 +30,16 @@ keep() {
   exec 9>>"$locks/$1"
   flock --wait 1 9 || exit 0
   echo $$ >"$locks/$1"
+  # `split` starts the filter afresh for each 4 MB, which is when a log that has grown that far is set aside.
+  # shellcheck disable=SC2016
+  exec &> >(log=$logs/$1 exec split --bytes=4000000 \
+    --filter='find "$log" -size +3999999c -exec mv {} {}.old ";" 2>/dev/null; cat >>"$log" || cat >/dev/null' 9>&-)
   while true; do
-    if [[ -e $logs/$1 && $(stat -c %s "$logs/$1") -gt 8000000 ]]; then mv "$logs/$1" "$logs/$1.old"; fi
     rm -f "$locks/$1.paused"
     began=$SECONDS
-    code=0 && bash "$scripts/$1" >>"$logs/$1" 2>&1 9>&- || code=$?
+    code=0 && bash "$scripts/$1" 9>&- || code=$?
     if ((SECONDS - began > 60)); then pause=1; fi
-    echo "[It ended with code $code, and starts again in $pause s.]" >>"$logs/$1" || true
+    echo "[It ended with code $code, and starts again in $pause s.]" || true
     touch "$locks/$1.paused"
     sleep "$pause" 9>&-
     pause=$((pause < 150 ? pause * 2 : 300))
@@ -91,7 +95,7 @@ list() {
 case ${1:---help}:$# in
   add:[3-9] | add:??*) add "${@:2}" ;;
   list:1) list ;;
-  logs:2) known "$2" && tail -n 100 "$logs/$2" ;;
+  logs:2) known "$2" && touch "$logs/$2" && tail -n 100 "$logs/$2" ;;
   restart:2) known "$2" && stop "$2" && start "$2" ;;
   remove:2) known "$2" && stop "$2" && rm -f "$scripts/$2" "$logs/$2" "$logs/$2.old" ;;
   start:1) for script in "$scripts"/*; do start "${script##*/}"; done ;;

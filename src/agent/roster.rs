@@ -86,10 +86,10 @@ impl Agents {
 
     pub async fn update(&self, mut agent: Agent, changes: Changes) -> Result<Agent, Error> {
         self.check(&agent.owner, &changes).await?;
-        let machine::Status { settings: before, image, .. } = self.0.machines.status(&agent.machine).await?;
+        let before = self.0.machines.status(&agent.machine).await?.settings;
         let settings = before.with(&changes.machine)?;
-        if image.is_some() {
-            settings.spares_disks_of(&before)?;
+        if let Some(size_mib) = self.0.machines.disk_mib(&agent.machine) {
+            settings.spares_disks_of(&before, size_mib)?;
         }
         changes.apply(&mut agent);
 

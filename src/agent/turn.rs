@@ -57,15 +57,17 @@ impl Turn {
                 Step::End { outcome, settles } => {
                     turn.end(outcome, settles, None).await?;
                     if situation.stopping {
-                        return Ok(());
+                        break;
                     }
                 }
                 Step::WaitForModel { told: false } => {
                     turn.append(vec![Body::Notice { text: NO_MODEL.to_owned() }]).await?;
                 }
-                Step::WaitForModel { told: true } | Step::Rest => return Ok(()),
+                Step::WaitForModel { told: true } | Step::Rest => break,
             }
         }
+        agents.0.machines.work_ended(&turn.agent.machine);
+        Ok(())
     }
 
     async fn load(agents: &Agents, id: &ConversationId, stop: CancellationToken) -> Result<Option<Self>, Error> {

@@ -99,6 +99,9 @@ pub struct Options {
     /// The size of each of its machine's two disks, which can grow but not shrink [at first: 8G]
     #[arg(long, value_name = "SIZE", value_parser = mebibytes)]
     disk: Option<u32>,
+    /// Whether its machine's services start when it boots. Turn it off if one of them wrecks the machine
+    #[arg(long, value_name = "BOOL")]
+    services: Option<bool>,
 }
 
 impl Options {
@@ -111,6 +114,7 @@ impl Options {
             processes: self.processes,
             disk_mib: self.disk,
             disposable,
+            services: self.services,
         };
         AgentChanges { name, model: self.model.map(Some), instructions: self.instructions, machine }
     }
@@ -164,10 +168,15 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         Command::Delete { name, yes, export: mut file } => {
             let agent: AgentView = client.get(&["agents", &name]).await?;
             if !yes {
-                let sure = ask(&format!("Delete {name}, its conversations and every file in its machine? [y/N]"))?;
+                let sure = ask(&format!(
+                    "Delete {name}, its conversations, its checkpoints and every file in its machine? [y/N]"
+                ))?;
                 ensure!(matches!(sure.as_str(), "y" | "yes"), "nothing was changed");
                 let offer = format!("{}-{}.zip", agent.name, Time::now().0.strftime("%Y%m%d-%H%M%S"));
-                if file.is_none() && !ask(&format!("Save a copy in {offer} first? [Y/n]"))?.starts_with('n') {
+                if file.is_none()
+                    && !ask(&format!("Save a copy of all but the checkpoints in {offer} first? [Y/n]"))?
+                        .starts_with('n')
+                {
                     file = Some(offer.into());
                 }
             }

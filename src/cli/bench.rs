@@ -49,8 +49,13 @@ pub async fn run(global: &Global, Options { runs, vcpus, memory, flags }: Option
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
 
     // Inside the data folder, because that is the disk whose speed matters.
-    let scratch = global.data.join(format!("ingle.bench-{}", random_text::<8>()));
-    durable::create_private_folder(&scratch.join("machines")).context("can't write in the data folder")?;
+    let scratch = global.data.join("ingle.bench");
+    durable::create_private_folder(&scratch).context("can't write in the data folder")?;
+    let lock = std::fs::File::open(&scratch)?;
+    ensure!(lock.try_lock().is_ok(), "another `ingle bench` is running on this data folder");
+    // What a run that was killed left behind.
+    std::fs::read_dir(&scratch)?.try_for_each(|entry| durable::remove(&entry?.path()))?;
+    durable::create_private_folder(&scratch.join("machines"))?;
     let outcome = async {
         let (machines, id) = scratch_machine(&scratch.canonicalize()?, settings, isolation, size.clone()).await?;
         let timings = tokio::select! {

@@ -48,13 +48,14 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
     };
     let caveat = if machine.driver == Isolation::Namespace { ", which shares the host's kernel" } else { "" };
     let queue = if machine.queued { ", waiting for memory" } else { "" };
+    let lifetime = if machine.disposable { ", disposable" } else { "" };
     let failure = machine.failure.as_ref().map(|failure| format!("\n{failure}")).unwrap_or_default();
     let last =
         machine.last_start.as_ref().map(|last| format!("\nIts last {} took {:.0} ms.", word(&last.kind), last.ms));
     let last = last.unwrap_or_default();
     output.result(
         &machine,
-        format_args!("{}{queue} (driver: {}{caveat}){last}{failure}", word(&machine.state), machine.driver),
+        format_args!("{}{queue}{lifetime} (driver: {}{caveat}){last}{failure}", word(&machine.state), machine.driver),
     )
 }
 
@@ -71,9 +72,12 @@ pub struct Exec {
 
 pub async fn exec(client: Client, output: Output, Exec { agent, timeout, command }: Exec) -> Result<ExitCode> {
     let timeout_seconds = timeout.map(|timeout| timeout.as_secs().try_into().unwrap_or(u32::MAX));
-    let job: Job = client
-        .post(&["agents", &agent, "jobs"], &NewJob { command, stdin: true, timeout_seconds, ..NewJob::default() })
-        .await?;
+    let (path, new) =
+        (["agents", &agent, "jobs"], NewJob { command, stdin: true, timeout_seconds, ..NewJob::default() });
+    let job: Job = tokio::select! {
+        job = client.post(&path, &new) => job?,
+        never = tell_if_queued(&client, &agent) => match never {},
+    };
     let id = job.id.to_string();
     let endpoint = |method, last| client.request(method, &["agents", &agent, "jobs", &id, last]);
 
@@ -91,6 +95,14 @@ pub async fn exec(client: Client, output: Output, Exec { agent, timeout, command
     let code = relay(lines, &mut stdout, &mut stderr).await?;
     output.result(&serde_json::json!({"code": code, "stdout": String::from_utf8_lossy(&stdout), "stderr": String::from_utf8_lossy(&stderr)}), "")?;
     Ok(code.into())
+}
+
+async fn tell_if_queued(client: &Client, agent: &str) -> std::convert::Infallible {
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    if client.get::<MachineView>(&["agents", agent, "machine"]).await.is_ok_and(|machine| machine.queued) {
+        output::note("Waiting for another machine to finish, because the server's memory is taken.");
+    }
+    std::future::pending().await
 }
 
 async fn relay(

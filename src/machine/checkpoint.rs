@@ -9,9 +9,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{DATA_DISK, Folder, SYSTEM_DISK};
+use super::folder::{DATA_DISK, Folder, NOT_BOOTED_YET, SYSTEM_DISK};
 use super::image::ImageId;
 use super::lifecycle::{Disks, Rest};
+use super::settings::LEAST_DISK_MIB;
 use super::{Error, Machines, disk, record};
 use crate::ids::{Digest, MachineId, Name, random_text};
 use crate::store::Time;
@@ -44,7 +45,7 @@ pub enum CheckpointError {
     Exists(Name),
     #[error("a machine can have {MOST_NAMED} checkpoints. Delete one first")]
     TooMany,
-    #[error("the machine has never run, so there is nothing to keep")]
+    #[error("the machine has never run, or has been wiped, so there is nothing to keep")]
     NothingToKeep,
     #[error("the checkpoint's image is missing from the images folder, so it could not boot")]
     ImageMissing,
@@ -69,6 +70,7 @@ impl Machines {
     pub async fn create_checkpoint(&self, id: &MachineId, name: Option<Name>) -> Result<Checkpoint, Error> {
         // Also asked first, so that a mistake does not put the machine to sleep.
         admit(&self.checkpoints(id).await?, name.as_ref())?;
+        self.disk_mib(id).ok_or(CheckpointError::NothingToKeep)?;
         let reserve = self.0.options.disk_reserve;
         self.while_down(id, Rest::Suspend, move |folder, image| {
             admit(&list(folder)?.into_iter().map(|(checkpoint, _)| checkpoint).collect::<Vec<_>>(), name.as_ref())?;
@@ -114,10 +116,15 @@ impl Machines {
         let reserve = self.0.options.disk_reserve;
         self.while_down(id, Rest::Stop, move |folder, old_image| {
             let undo = take(folder, old_image, None, Some(occasion), reserve)?;
-            assemble(folder, &folder.file(REPLACEMENT), |draft| {
+            let assembled = assemble(folder, &folder.file(REPLACEMENT), |draft| {
                 fill(draft)
                     .and_then(|()| durable::write(&draft.join(REPLACEMENT_IMAGE), image.as_str().as_bytes(), 0o600))
-            })?;
+            });
+            if let (Err(_), Some(undo)) = (&assembled, &undo) {
+                // There is nothing to undo, and the disk may be short of the room that this takes.
+                remove(&find(folder, undo.name.as_str())?.1)?;
+            }
+            assembled?;
             for (_, path) in
                 list(folder)?.into_iter().filter(|(checkpoint, _)| checkpoint.automatic).skip(MOST_AUTOMATIC)
             {
@@ -165,6 +172,7 @@ impl Machines {
                 .await?;
         }
         let finish = move || {
+            fs::write(folder.file(NOT_BOOTED_YET), "")?;
             for disk in [SYSTEM_DISK, DATA_DISK].into_iter().filter(|disk| replacement.join(disk).exists()) {
                 durable::publish(&replacement.join(disk), &folder.file(disk))?;
             }
@@ -216,7 +224,7 @@ fn take(
     occasion: Option<&str>,
     reserve: u64,
 ) -> Result<Option<Checkpoint>, Error> {
-    let Some(image) = image.filter(|_| [SYSTEM_DISK, DATA_DISK].iter().all(|disk| folder.file(disk).exists())) else {
+    let Some(image) = image.filter(|_| folder.has_disks()) else {
         return Ok(None);
     };
     let (created_at, taken) = (Time::now(), list(folder)?);
@@ -244,8 +252,12 @@ fn assemble(folder: &Folder, path: &Path, fill: impl FnOnce(&Path) -> io::Result
     fill(&draft).and_then(|()| durable::publish(&draft, path)).inspect_err(|_| drop(durable::remove(&draft)))
 }
 
+/// A disk that has gone missing is copied as the empty one that the machine would get, so that the other is still kept.
 fn copy_disks(from: &Path, to: &Path, reserve: u64) -> io::Result<()> {
-    [SYSTEM_DISK, DATA_DISK].iter().try_for_each(|name| disk::copy(&from.join(name), &to.join(name), reserve))
+    [SYSTEM_DISK, DATA_DISK].iter().try_for_each(|name| match from.join(name) {
+        missing if !missing.exists() && from.exists() => disk::create(&to.join(name), LEAST_DISK_MIB),
+        source => disk::copy(&source, &to.join(name), reserve),
+    })
 }
 
 /// The images under a machine's checkpoints, and under a replacement that is waiting to be moved into place.

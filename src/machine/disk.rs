@@ -42,7 +42,8 @@ pub fn grow(path: &Path, mib: u32, is_hostile: bool, reserve: u64) -> io::Result
     replace(path, |draft| {
         const MENDED: i32 = 1;
         copy(path, draft, reserve)?;
-        run("e2fsck", &["-f", "-p"], &[draft], MENDED)?;
+        run("e2fsck", &["-f", "-p"], &[draft], MENDED)
+            .map_err(|_| io::Error::other("its file system is damaged. Restore a checkpoint, or set the size back"))?;
         lengthen(draft).and_then(|()| run("resize2fs", &[], &[draft], 0))
     })
 }

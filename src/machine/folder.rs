@@ -16,6 +16,9 @@ pub(super) const API_SOCKET: &str = "api";
 /// Present once a VM has had the disks. They are then hostile input, which the host's kernel must never parse.
 pub(super) const WRITTEN_BY_VM: &str = "written-by-vm";
 
+/// Present from a restore or a rebuild until the machine has booted, so that a disposable one is not wiped before then.
+pub(super) const NOT_BOOTED_YET: &str = "not-booted-yet";
+
 #[derive(Debug, Clone)]
 pub struct Folder(PathBuf);
 
@@ -53,7 +56,13 @@ impl Folder {
     }
 
     pub fn has_disks(&self) -> bool {
-        [SYSTEM_DISK, DATA_DISK].iter().any(|disk| self.file(disk).exists())
+        self.disk_mib().is_some()
+    }
+
+    /// The size of the larger disk.
+    pub fn disk_mib(&self) -> Option<u32> {
+        let sizes = [SYSTEM_DISK, DATA_DISK].into_iter().filter_map(|disk| fs::metadata(self.file(disk)).ok());
+        sizes.map(|about| (about.len() >> 20) as u32).max()
     }
 
     pub fn remove_disks(&self) -> io::Result<()> {

@@ -13,6 +13,7 @@ use ingle_guest::frame::{self, Frame, Stream};
 use ingle_guest::protocol::{JobId, JobSpec, Refusal, Reply, Request, VERSION};
 use tokio::sync::watch;
 
+use super::Settings;
 use super::channel::{Channel, Connection};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -62,10 +63,15 @@ impl Guest {
         verdict.wait_for(Option::is_some).await.ok().and_then(|error| error.clone()).unwrap_or(GuestError::Disconnected)
     }
 
-    pub(super) async fn greet(&self, hostname: &str, processes: u32) -> Result<()> {
-        let unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        let hello =
-            Request::Hello { version: VERSION, unix_nanos, hostname: hostname.to_owned(), processes: Some(processes) };
+    pub(super) async fn greet(&self, hostname: &str, settings: &Settings) -> Result<()> {
+        let hello = Request::Hello {
+            version: VERSION,
+            unix_nanos: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+            hostname: hostname.to_owned(),
+            processes: Some(settings.processes),
+            memory_mib: Some(settings.memory_mib),
+            skip_services: !settings.services,
+        };
         match self.ask(&hello).await? {
             Reply::Hello { version: VERSION } => Ok(()),
             Reply::Hello { version } => Err(self.garbage(format!("protocol version {version} instead of {VERSION}"))),

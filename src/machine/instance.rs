@@ -67,7 +67,10 @@ impl Plan {
             folder.prepare(settings.disk_mib, reserve)?;
             snapshot::claim(&folder, &image, &settings, Time::now())
         });
-        prepare.await.map_err(|error| Error::CannotStart(error.to_string()))
+        prepare.await.map_err(|error| {
+            self.machines.count_failure(&self.id, error.to_string());
+            Error::CannotStart(error.to_string())
+        })
     }
 
     pub fn launch(&self) -> Process {
@@ -90,7 +93,7 @@ impl Plan {
                 None => driver.boot(process, folder, &self.settings, watch).await?,
             };
             let guest = Guest::new(channel, patience);
-            guest.greet(&self.hostname, self.settings.processes).await.map_err(io::Error::other)?;
+            guest.greet(&self.hostname, &self.settings).await.map_err(io::Error::other)?;
             watch.lap("guest");
             io::Result::Ok(guest)
         };

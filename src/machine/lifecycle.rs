@@ -16,14 +16,14 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::folder::Folder;
+use super::folder::{Folder, NOT_BOOTED_YET};
 use super::guest::Guest;
 use super::instance::{Instance, Plan, with_console};
 use super::snapshot::{self, Claim};
 use super::timing::{Stopwatch, Timing, Transition};
 use super::{Error, Machines, Settings, State, record};
 use crate::ids::MachineId;
-use crate::sys::blocking;
+use crate::sys::{blocking, durable};
 
 /// How long jobs that nobody follows keep a machine awake, so that a forgotten one does not do so for ever.
 const UNWATCHED_JOBS: Duration = Duration::from_secs(6 * 3600);
@@ -41,6 +41,7 @@ pub enum Request {
     /// Goes to sleep if it is idle, because another machine needs its memory.
     Yield,
     SettingsChanged,
+    WorkEnded,
 }
 
 /// The machine stays down until this is dropped.
@@ -113,6 +114,7 @@ impl Task {
                     stay_down_for(done).await;
                 }
                 Request::ShedSnapshot => self.clear(snapshot::discard).await,
+                Request::WorkEnded => self.settle_disks(Disks::WipeIfDone).await,
                 Request::SettingsChanged | Request::Yield => {}
             }
         }
@@ -135,10 +137,7 @@ impl Task {
                 self.record_failure(Some(error.to_string())).await;
             }
         }
-        // A start that failed has done nothing with the disks, which may be those of a checkpoint that was just restored.
-        if !matches!(ending, Err(Error::CannotStart(_))) {
-            self.settle_disks(waiting.disks).await;
-        }
+        self.settle_disks(waiting.disks).await;
         self.enter(State::Off);
         for waiter in waiting.up {
             let _ = waiter.send(Err(ending.clone().err().unwrap_or(Error::Stopped)));
@@ -176,6 +175,7 @@ impl Task {
                 Ok(Ok(guest)) => {
                     let timing = watch.finish(if restoring { Transition::Wake } else { Transition::Boot });
                     self.machines.forgive(&self.id);
+                    self.clear(|folder| durable::remove(&folder.file(NOT_BOOTED_YET))).await;
                     if plan.has_failed {
                         self.record_failure(None).await;
                     }
@@ -207,8 +207,10 @@ impl Task {
         let mut settings = settings.unwrap_or_else(|| instance.plan.settings.clone());
         // A suspend that was asked for during the start.
         let mut rest = (!waiting.down.is_empty()).then_some(Rest::Suspend);
+        let activity = self.activity.clone();
+        let idle_for = |settings: &Settings| Box::pin(idle(&guest, &holds, settings.idle_after(), &activity));
+        let mut idleness = idle_for(&settings);
         while rest.is_none() {
-            self.enter(State::Running);
             tokio::select! {
                 // A dead machine must not be handed out.
                 biased;
@@ -218,12 +220,22 @@ impl Task {
                     return Err(error.into());
                 }
                 request = self.inbox.recv() => match request {
-                    Some(Request::Wake(waiter) | Request::Resume(waiter)) => drop(waiter.send(Ok(guest.held(holds.subscribe())))),
-                    Some(Request::SettingsChanged) => settings = self.settings().await.unwrap_or(settings),
-                    Some(Request::ShedSnapshot) => {}
+                    Some(Request::Wake(waiter) | Request::Resume(waiter)) => {
+                        self.enter(State::Running);
+                        idleness = idle_for(&settings);
+                        drop(waiter.send(Ok(guest.held(holds.subscribe()))));
+                    }
+                    Some(Request::SettingsChanged) => {
+                        self.enter(State::Running);
+                        settings = self.settings().await.unwrap_or(settings);
+                        idleness = idle_for(&settings);
+                    }
+                    Some(Request::ShedSnapshot | Request::WorkEnded) => {}
                     Some(Request::Yield) => {
                         let is_idle = holds.is_closed() && !settings.keep_awake && matches!(guest.running_jobs().await, Ok(0));
                         rest = is_idle.then_some(Rest::Suspend);
+                        // If it is busy after all, another is asked next.
+                        activity.send_modify(|activity| activity.idle_since = activity.idle_since.map(|_| Instant::now()));
                     }
                     Some(Request::Rest(how, disks, done)) => {
                         waiting.until_down(disks, done);
@@ -231,7 +243,7 @@ impl Task {
                     }
                     None => rest = Some(Rest::Stop),
                 },
-                () = idle(&guest, &holds, settings.idle_after(), &self.activity), if !settings.keep_awake => rest = Some(Rest::Suspend),
+                () = &mut idleness, if !settings.keep_awake => rest = Some(Rest::Suspend),
             }
         }
         self.enter(State::Suspending);
@@ -255,7 +267,8 @@ impl Task {
     async fn settle_disks(&self, disks: Disks) {
         let is_disposable =
             disks == Disks::WipeIfDone && self.settings().await.is_some_and(|settings| settings.disposable);
-        if !is_disposable || snapshot::exists(&self.folder) || self.machines.has_open_work(&self.id).await {
+        let is_wanted = snapshot::exists(&self.folder) || self.folder.file(NOT_BOOTED_YET).exists();
+        if !is_disposable || is_wanted || self.machines.has_open_work(&self.id).await {
             return;
         }
         if self.folder.has_disks() {
@@ -313,7 +326,7 @@ async fn gather<T>(
             outcome = &mut step => return Ok(outcome),
             request = inbox.recv() => match request {
                 Some(Request::Wake(waiter) | Request::Resume(waiter)) => waiting.up.push(waiter),
-                Some(Request::SettingsChanged | Request::ShedSnapshot | Request::Yield) => {}
+                Some(Request::SettingsChanged | Request::ShedSnapshot | Request::Yield | Request::WorkEnded) => {}
                 Some(Request::Rest(how, disks, done)) => {
                     waiting.until_down(disks, done);
                     waiting.must_stop |= how == Rest::Stop;

@@ -246,6 +246,16 @@ impl Machines {
         Ok(Status { state, queued, failure, image: record.image, settings: record.settings })
     }
 
+    /// The size that its disks have now, if it has any. A change of the setting reaches them at the next start.
+    pub fn disk_mib(&self, id: &MachineId) -> Option<u32> {
+        self.folder(id).disk_mib()
+    }
+
+    /// To be called when open work has ended: a disposable machine that went down in the middle of it is wiped now.
+    pub fn work_ended(&self, id: &MachineId) {
+        self.send(id, Request::WorkEnded);
+    }
+
     /// When to sleep applies at once, and the rest at the next cold boot.
     pub async fn configure(&self, id: &MachineId, settings: Settings) -> Result<(), Error> {
         let machine = id.clone();

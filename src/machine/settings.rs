@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::Invalid;
 
+pub(super) const LEAST_DISK_MIB: u32 = 256;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default)]
 #[schema(as = MachineSettings)]
@@ -23,6 +25,8 @@ pub struct Settings {
     pub disk_mib: u32,
     /// Its disks are wiped whenever it stops with nothing under way.
     pub disposable: bool,
+    /// Whether its services start when it boots. Turning this off is the way in when one of them wrecks it.
+    pub services: bool,
 }
 
 impl Default for Settings {
@@ -35,6 +39,7 @@ impl Default for Settings {
             processes: 1024,
             disk_mib: 8192,
             disposable: false,
+            services: true,
         }
     }
 }
@@ -53,6 +58,7 @@ pub struct Changes {
     pub disk_mib: Option<u32>,
     /// It can only be turned off, once the machine has disks.
     pub disposable: Option<bool>,
+    pub services: Option<bool>,
 }
 
 impl Settings {
@@ -68,15 +74,16 @@ impl Settings {
             vcpus: within(changes.vcpus, 1..=32, "the number of vCPUs")?.unwrap_or(self.vcpus),
             memory_mib: within(changes.memory_mib, 256..=1 << 20, "the memory in MiB")?.unwrap_or(self.memory_mib),
             processes: within(changes.processes, 64..=1 << 20, "the number of processes")?.unwrap_or(self.processes),
-            disk_mib: within(changes.disk_mib, 256..=4 << 20, "the disk in MiB")?.unwrap_or(self.disk_mib),
+            disk_mib: within(changes.disk_mib, LEAST_DISK_MIB..=4 << 20, "the disk in MiB")?.unwrap_or(self.disk_mib),
             disposable: changes.disposable.unwrap_or(self.disposable),
+            services: changes.services.unwrap_or(self.services),
         })
     }
 
     /// Refuses a change that would cost a machine what is on its disks.
-    pub fn spares_disks_of(&self, before: &Self) -> Result<(), Invalid> {
-        if self.disk_mib < before.disk_mib {
-            return Err(Invalid(format!("a disk can grow, but not shrink from its {} MiB", before.disk_mib)));
+    pub fn spares_disks_of(&self, before: &Self, size_mib: u32) -> Result<(), Invalid> {
+        if self.disk_mib < size_mib.min(before.disk_mib) {
+            return Err(Invalid(format!("a disk can grow, but not shrink from its {size_mib} MiB")));
         }
         if self.disposable && !before.disposable {
             return Err(Invalid("a machine that has files can't be made disposable. Create a new agent".to_owned()));

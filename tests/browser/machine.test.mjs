@@ -39,12 +39,12 @@ test("a machine is resized, a smaller disk is refused, and the agent is download
   await see("Last boot");
   await page.getByText("8 GiB of disk").tap();
   await page.getByLabel("Each disk").fill("2");
-  await tap("Change the size");
+  await tap("Change the machine");
   await see("not shrink");
   await look("size");
   await page.getByLabel("Each disk").fill("20");
   await page.getByLabel("CPUs").fill("1");
-  await tap("Change the size");
+  await tap("Change the machine");
   await see("1 CPU, 1024 MiB, 20 GiB of disk");
 
   await page.getByText("Export or delete").tap();

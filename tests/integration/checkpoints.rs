@@ -82,3 +82,28 @@ async fn a_restore_that_was_cut_off_between_its_disks_is_finished_by_the_next_st
     std::fs::rename(checkpoint, folder.join("replacement")).unwrap();
     assert_eq!(read(&server).await, "old\nold\n");
 }
+
+#[tokio::test]
+async fn a_restore_keeps_the_data_disk_of_a_machine_that_has_lost_its_system_disk() {
+    let server = Server::with_agent().await;
+    write(&server, "old").await;
+    server.post("/agents/ada/checkpoints", json!({})).await;
+    write(&server, "new").await;
+    server.post("/agents/ada/machine/stop", Value::Null).await;
+    std::fs::remove_file(server.machine_folder().await.join("system.ext4")).unwrap();
+    for expected in ["old\n", "new\n"] {
+        server.cli(&["checkpoint", "restore", "ada"]).await.ok();
+        assert_eq!(server.sh("cat file").await.ok(), expected);
+    }
+}
+
+#[tokio::test]
+async fn what_is_deleted_in_a_machine_goes_back_to_the_host() {
+    let server = Server::with_agent().await;
+    server.sh("head -c 50M /dev/urandom >big").await.ok();
+    let disk = server.machine_folder().await.join("data.ext4");
+    let mib = || std::fs::metadata(&disk).unwrap().blocks() / 2048;
+    assert!(mib() >= 50);
+    server.sh("rm big").await.ok();
+    until("the file has shrunk", async || mib() < 25).await;
+}

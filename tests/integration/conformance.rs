@@ -230,6 +230,10 @@ async fn a_machine_that_runs_wild_stays_within_its_limits_and_is_mended_while_an
     if isolation() == "firecracker" {
         freed_memory_goes_back_to_the_host(&server).await;
     }
+    assert_has(
+        server.sh("fallocate -l 300M /dev/shm/filler || fallocate -l 300M /run/filler").await.failure(),
+        "No space left",
+    );
     let hogs = "for hog in 1 2 3 4; do dd if=/dev/zero bs=100M count=1 2>/dev/null | sleep 1000 & done; until test $(pgrep -cx dd) -lt 4; do sleep 0.2; done";
     let hogs = server.job(&format!("{hogs}; echo ended; wait"), json!({})).await;
     server.api(Method::GET, &format!("{hogs}/output")).send().await.unwrap().chunk().await.unwrap();

@@ -87,6 +87,8 @@ async fn an_image_goes_only_when_no_machine_or_checkpoint_in_any_data_folder_nee
     let current = here.cli(&["image", "build", "--json"]).await.json()["id"].as_str().unwrap().to_owned();
     let entries = std::fs::read_dir(&images).unwrap().map(|entry| entry.unwrap().path());
     let pointers: Vec<_> = entries.filter(|path| std::fs::read_to_string(path).is_ok_and(|id| id == current)).collect();
+    // The others are copies of this one, so it has to stay.
+    ingle::sys::durable::remove(&images.join(&current).join("collectable")).unwrap();
     // As if a build had made it.
     let publish = |digit: &str| {
         let image = images.join(digit.repeat(64));

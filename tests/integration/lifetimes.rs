@@ -59,7 +59,22 @@ async fn a_disposable_machine_keeps_its_files_under_a_turn_a_job_or_a_checkpoint
     server.post("/agents/ada/machine/stop", Value::Null).await;
     assert_eq!(server.sh(TRACES).await.ok(), "0\n");
     server.cli(&["checkpoint", "restore", "ada", "start"]).await.ok();
+    server.post("/agents/ada/machine/stop", Value::Null).await;
+    server.restart(Signal::SIGTERM).await;
     assert_eq!(server.sh(TRACES).await.ok(), "3\n");
+}
+
+#[tokio::test]
+async fn a_disposable_machine_that_was_stopped_under_a_turn_is_wiped_when_the_turn_ends() {
+    let (server, model) = disposable().await;
+    model.script([bash(LEAVE_TRACES), Step { hold: true, ..say("Thinking") }]);
+    server.begin("Go").await;
+    until("the model is asked again", async || model.requests().len() == 2).await;
+    server.post("/agents/ada/machine/stop", Value::Null).await;
+    let disk = server.machine_folder().await.join("data.ext4");
+    assert!(disk.exists());
+    model.release();
+    until("it is wiped", async || !disk.exists()).await;
 }
 
 #[tokio::test]
@@ -72,6 +87,8 @@ async fn no_change_of_settings_costs_a_machine_its_files() {
         server.call(reqwest::Method::PATCH, "/agents/ada", json!({"machine": {"disposable": true}})).await;
     assert_eq!((status.as_u16(), problem["detail"].as_str().unwrap().contains("has files")), (422, true));
     assert_has(server.cli(&["agent", "set", "ada", "--disk", "1G"]).await.failure(), "not shrink");
+    server.cli(&["agent", "set", "ada", "--disk", "800G"]).await.ok();
+    server.cli(&["agent", "set", "ada", "--disk", "8G"]).await.ok();
     server.cli(&["machine", "stop", "ada"]).await.ok();
     assert_eq!(server.sh(TRACES).await.ok(), "3\n");
 }
@@ -98,6 +115,15 @@ async fn a_service_starts_at_each_boot_and_again_when_it_ends_and_keeps_nothing_
     server.set(json!({"machine": {"idle_after_seconds": 300}})).await;
     server.cli(&["machine", "rebuild", "ada"]).await.ok();
     starts(3).await;
+    server.cli(&["agent", "set", "ada", "--services", "false"]).await.ok();
+    server.cli(&["machine", "stop", "ada"]).await.ok();
+    assert_has(server.sh("services list").await.ok(), "web\tstopped");
+
+    server.sh("services add loud 'head -c 20000000 /dev/zero; echo; echo end; sleep 1d'").await.ok();
+    until("it has had its say", async || server.sh("tail -n1 /var/log/services/loud").await.stdout == "end\n").await;
+    let kept: u32 =
+        server.sh("cat /var/log/services/loud* | wc -c; services remove loud").await.ok().trim().parse().unwrap();
+    assert!(kept < 9_000_000, "{kept}");
 
     assert_has(server.sh("services add ../x true").await.failure(), "a name is");
     assert_has(server.sh("services remove typo").await.failure(), "no service called typo");

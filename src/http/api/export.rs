@@ -65,7 +65,10 @@ pub(in crate::http) async fn export_agent(
 }
 
 fn without_files(Problem { status, detail }: Problem) -> Problem {
-    Problem::new(status, format!("the machine's files can't be packed. Rebuild it, or export without them. {detail}"))
+    Problem::new(
+        status,
+        format!("the machine's files can't be packed: {detail}. An export without its files would work"),
+    )
 }
 
 /// The host never looks inside a disk, so the machine packs its own files.
@@ -111,12 +114,13 @@ fn archive(
         if let Some((mut tar, mut tie)) = files {
             const SOME_FILES_CHANGED: u8 = 1;
             zip.begin("files.tar.gz", CompressionMethod::Stored)?;
+            let mut complaint = String::new();
             loop {
                 match tar.next().await? {
                     JobEvent::Output(Stream::Main, bytes) => yield zip.add(&bytes)?,
-                    JobEvent::Output(Stream::Stderr, _) => {}
+                    JobEvent::Output(Stream::Stderr, bytes) => complaint = String::from_utf8_lossy(&bytes).chars().take(300).collect(),
                     JobEvent::Exited(exit) if exit.code <= SOME_FILES_CHANGED => break tie.untie(),
-                    _ => Err(Problem::new(StatusCode::BAD_GATEWAY, "`tar` failed in the machine"))?,
+                    _ => Err(Problem::new(StatusCode::BAD_GATEWAY, format!("`tar` failed in the machine: {complaint:?}")))?,
                 }
             }
         }

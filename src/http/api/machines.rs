@@ -41,6 +41,7 @@ pub struct MachineView {
     /// It is starting, and waits for memory that other machines have.
     pub queued: bool,
     pub driver: Isolation,
+    pub disposable: bool,
     /// Why, if its state is `failed`.
     pub failure: Option<String>,
     /// Null until it has first started.
@@ -52,9 +53,18 @@ pub struct MachineView {
 /// The state of an agent's machine. Asking does not wake it.
 #[utoipa::path(get, path = "/agents/{agent}/machine", params(("agent" = String, Path)), responses((status = 200, body = MachineView)))]
 async fn get_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
-    let machine::Status { state, queued, failure, image, .. } = machines.status(&agent.machine).await?;
+    let machine::Status { state, queued, failure, image, settings } = machines.status(&agent.machine).await?;
     let last_start = machines.last_start(&agent.machine).await?;
-    Ok(Json(MachineView { id: agent.machine, state, queued, driver: machines.isolation(), failure, image, last_start }))
+    Ok(Json(MachineView {
+        id: agent.machine,
+        state,
+        queued,
+        driver: machines.isolation(),
+        disposable: settings.disposable,
+        failure,
+        image,
+        last_start,
+    }))
 }
 
 /// How long a machine's latest boots, wakes, suspends and stops took, the newest first.

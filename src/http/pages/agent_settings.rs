@@ -208,6 +208,7 @@ struct Size {
     memory_mib: u32,
     disk_gib: f64,
     processes: u32,
+    services: Option<bool>,
 }
 
 async fn resize_machine(
@@ -223,6 +224,7 @@ async fn resize_machine(
         memory_mib: Some(size.memory_mib),
         disk_mib: Some((size.disk_gib * 1024.0).round() as u32),
         processes: Some(size.processes),
+        services: size.services,
         ..machine::Changes::default()
     };
     match agents.update(agent.clone(), Changes { machine, ..Changes::default() }).await.map_err(Problem::from) {

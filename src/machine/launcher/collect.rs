@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -30,8 +30,12 @@ pub fn lock() -> io::Result<File> {
     lock.lock().map(|()| lock)
 }
 
+/// Two containers may each have their data folder at the same path. A folder that is copied gets a new file, and the old
+/// one keeps its images, which errs on the safe side.
 fn pin_file(setup: &Setup) -> PathBuf {
-    setup.images.join(PINS).join(Digest::of(setup.machines.as_os_str().as_bytes()).short().to_string())
+    let folder = setup.machines.parent().and_then(|data| fs::metadata(data).ok());
+    let identity = (&setup.machines, folder.map(|about| (about.ino(), about.created().ok())));
+    setup.images.join(PINS).join(Digest::of(format!("{identity:?}")).short().to_string())
 }
 
 fn listed(file: &Path) -> io::Result<BTreeSet<ImageId>> {

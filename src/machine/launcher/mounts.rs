@@ -49,7 +49,9 @@ pub fn bind(source: &File, target: &Path, flags: MsFlags) -> io::Result<()> {
 pub fn mount_shifted(file: &File, kind: &str, flags: MsFlags, target: &str, users: &File) -> io::Result<()> {
     fs::create_dir(target)?;
     let device = attach_loop(file, flags.contains(MsFlags::MS_RDONLY)).doing("attach a loop device")?;
-    mount(fd_path(&device), target, kind, flags | MsFlags::MS_NODEV | MsFlags::MS_NOATIME, "")?;
+    // With `discard`, what is deleted becomes a hole in the file again.
+    let options = if flags.contains(MsFlags::MS_RDONLY) { "" } else { "discard" };
+    mount(fd_path(&device), target, kind, flags | MsFlags::MS_NODEV | MsFlags::MS_NOATIME, options)?;
     shift(&CString::new(target)?, users).doing(format!("map the ids of {target} (that takes Linux 6.2 or newer)"))
 }
 
