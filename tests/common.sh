@@ -3,6 +3,8 @@
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 images=$target/tmp/images
+# Node is one of the clients that the gateway is tested with.
+image_packages=nodejs
 if [[ $EUID -eq 0 ]]; then as_root=(env env); else as_root=(sudo env); fi
 
 need_packages() {
@@ -21,8 +23,8 @@ need_node_modules() {
 }
 
 need_image() {
-  need_packages mmdebstrap debian-archive-keyring squashfs-tools zstd e2fsprogs
+  need_packages mmdebstrap debian-archive-keyring squashfs-tools zstd e2fsprogs dropbear-bin git iproute2
   cargo test --locked --no-run --quiet
   mkdir -p "$target/tmp"
-  "${as_root[@]}" "$target/debug/ingle" image build --data "$target/tmp" --images "$images"
+  "${as_root[@]}" "$target/debug/ingle" image build --data "$target/tmp" --images "$images" --image-packages $image_packages
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Builds the base image in the current folder: root.squashfs, the kernel as vmlinuz, and under modules/ the
-# modules that a VM needs before it can read the image, numbered in the order in which they load.
+# modules that every VM needs, numbered in the order in which they load.
 #
 # Takes MIRROR (empty for Debian's own) and PACKAGES (comma-separated extras). A line that starts with "==> " is a step
 # for the user to see.
@@ -9,7 +9,7 @@ umask 022
 
 packages=bash,coreutils,git,curl,ca-certificates,python3,python3-pip,python3-venv,ripgrep,jq,openssh-client,sudo
 packages=$packages,procps,less,file,unzip,xz-utils,kmod,libnss-myhostname${PACKAGES:+,$PACKAGES}
-boot_modules='virtio_mmio virtio_blk virtio_balloon squashfs overlay vmw_vsock_virtio_transport'
+boot_modules='virtio_mmio virtio_blk virtio_balloon squashfs overlay vmw_vsock_virtio_transport nft_chain_nat nft_nat'
 
 # The new root has an apt configuration of its own, so the host's proxy has to be carried in.
 apt-config dump | grep -iE '^Acquire::https?::Proxy' >proxy.conf || true

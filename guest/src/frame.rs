@@ -44,6 +44,14 @@ pub enum Error {
 }
 
 pub async fn read<M: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> Result<Frame<M>, Error> {
+    read_within(from, MAX_MESSAGE).await
+}
+
+/// For a peer whose messages are never longer than `limit`.
+pub async fn read_within<M: DeserializeOwned>(
+    from: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> Result<Frame<M>, Error> {
     let mut header = [0; 5];
     from.read_exact(&mut header).await?;
     let [tag, length @ ..] = header;
@@ -54,7 +62,7 @@ pub async fn read<M: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> R
         _ => return Err(Error::UnknownTag(tag)),
     };
     let length = u32::from_be_bytes(length) as usize;
-    if length > stream.map_or(MAX_MESSAGE, |_| MAX_DATA) {
+    if length > stream.map_or(limit, |_| MAX_DATA) {
         return Err(Error::TooLong(length));
     }
     let mut body = vec![0; length];

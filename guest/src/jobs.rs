@@ -3,7 +3,7 @@
 //! A job runs until its command exits, or until it is killed, by request or for passing a limit. Its exit is announced
 //! only after its output has been collected and the disks synced. Processes that a finished command left behind live on.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -45,6 +45,7 @@ pub struct Jobs {
 
 #[derive(Default)]
 struct Table {
+    environment: BTreeMap<String, String>,
     jobs: HashMap<JobId, Arc<Job>>,
     finished: VecDeque<(JobId, u64)>,
     supervisors: HashMap<Pid, oneshot::Sender<u8>>,
@@ -75,6 +76,10 @@ impl Jobs {
         self.table().jobs.get(id).cloned()
     }
 
+    pub fn set_environment(&self, environment: BTreeMap<String, String>) {
+        self.table().environment = environment;
+    }
+
     pub fn running(&self) -> u32 {
         let table = self.table();
         (table.jobs.len() - table.finished.len()) as u32
@@ -93,7 +98,7 @@ impl Jobs {
         if self.get(&id).is_some() {
             return Ok(());
         }
-        let (command, stdin, pipes) = prepare(&spec)?;
+        let (command, stdin, pipes) = prepare(&spec, &self.table().environment)?;
         let supervisor = process::spawn(command)?;
         let (report_exit, exited) = oneshot::channel();
         let job = Arc::new(Job { progress: watch::Sender::default(), stdin: stdin.into(), kill: Notify::new() });
@@ -128,14 +133,24 @@ impl Jobs {
     }
 }
 
-fn prepare(spec: &JobSpec) -> io::Result<(Command, Option<pipe::Sender>, [Pipe; 2])> {
+fn prepare(
+    spec: &JobSpec,
+    environment: &BTreeMap<String, String>,
+) -> io::Result<(Command, Option<pipe::Sender>, [Pipe; 2])> {
     let (program, arguments) = spec.argv.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
     let cwd = Path::new(WORKSPACE).join(spec.cwd.as_deref().unwrap_or("."));
     if !cwd.is_dir() {
         return Err(io::Error::other(format!("{} is not a folder", cwd.display())));
     }
     let mut command = Command::new(program);
-    command.args(arguments).current_dir(cwd).env_clear().envs(ENVIRONMENT).envs(&spec.env).stdin(Stdio::null());
+    command
+        .args(arguments)
+        .current_dir(cwd)
+        .env_clear()
+        .envs(ENVIRONMENT)
+        .envs(environment)
+        .envs(&spec.env)
+        .stdin(Stdio::null());
 
     let mut stdin = None;
     if spec.stdin {

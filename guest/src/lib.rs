@@ -1,10 +1,12 @@
 //! What the host and a machine say to each other. Both sides link this; only the guest links the rest of the crate.
 
 pub mod frame;
+pub mod line;
 pub mod protocol;
 
 /// Where the `namespace` driver stages a machine's mounts, and where the guest expects them.
 pub const STAGE: &str = "/run";
 
-/// The argument that tells the guest that it is in namespaces, with its listener as standard input.
+/// The argument that tells the guest that it is in namespaces, with its listener as standard input, and the host's
+/// socket file as standard output.
 pub const NAMESPACE_FLAG: &str = "--namespace";

@@ -1,4 +1,5 @@
-//! PID 1 of a machine: builds the root file system, then runs jobs and moves files for the host.
+//! PID 1 of a machine: builds the root file system, runs jobs and moves files for the host, and passes
+//! programs' connections on to it.
 //!
 //! It knows nothing of agents, users or models, and holds nothing secret: the host treats it as hostile.
 
@@ -6,10 +7,13 @@ mod boot;
 mod disks;
 mod files;
 mod jobs;
+mod network;
 mod output;
 mod process;
 mod server;
 mod services;
+mod setup;
+mod tools;
 
 use std::process::ExitCode;
 
@@ -23,6 +27,9 @@ enum Platform {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| std::path::Path::new(&name).ends_with(tools::NAME)) {
+        return tools::main();
+    }
     // Anywhere else, the mounts and signals below would land on somebody's real system.
     if std::process::id() != 1 {
         eprintln!("ingle-guest runs only as PID 1 of an Ingle machine");

@@ -3,6 +3,8 @@
 //! Each connection carries one [`Request`], as its first frame, and the [`Reply`] frames that answer it. That gives
 //! every stream its own back-pressure, and makes a dropped connection lose one request and nothing else.
 //!
+//! The guest opens connections too. Each begins with a [`Call`], and goes on as a [`crate::line::Line`].
+//!
 //! New fields must have defaults, so that old and new builds understand each other. Any other change raises
 //! [`VERSION`].
 
@@ -11,7 +13,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The vsock port on which the guest listens.
 pub const GUEST_PORT: u32 = 1024;
@@ -19,26 +21,21 @@ pub const GUEST_PORT: u32 = 1024;
 /// The host's vsock port that the guest dials, once, when it starts to listen.
 pub const READY_PORT: u32 = 1025;
 
+/// The host's vsock port for the guest's calls.
+pub const HOST_PORT: u32 = 1026;
+
+/// The port on the machine's loopback that leads to the inference proxy.
+pub const INFERENCE_PORT: u16 = 4646;
+
 pub const WORKSPACE: &str = "/workspace";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum Request {
-    /// The first request after a boot or a wake. Sets the clock and the host name, and after a boot starts the services.
-    /// Answered by [`Reply::Hello`].
-    Hello {
-        version: u32,
-        unix_nanos: u64,
-        hostname: String,
-        /// How many processes and threads a VM's jobs may have between them.
-        #[serde(default)]
-        processes: Option<u32>,
-        /// File systems in memory are kept to a part of this.
-        #[serde(default)]
-        memory_mib: Option<u32>,
-        #[serde(default)]
-        skip_services: bool,
-    },
+    /// The first request after a boot or a wake. After a boot it starts the services. Answered by [`Reply::Hello`].
+    Hello(Greeting),
+    /// Replaces the [`Greeting`]'s setup, for jobs that start from now on.
+    SetUp(Setup),
     /// Starts a job, unless one has this id already: the request is safe to repeat.
     Start { id: JobId, spec: JobSpec },
     /// Answered by the job's output from byte `offset` on, as data frames, and then by [`Reply::Exited`].
@@ -60,10 +57,62 @@ pub enum Request {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Greeting {
+    pub version: u32,
+    pub unix_nanos: u64,
+    pub hostname: String,
+    /// How many processes and threads a VM's jobs may have between them.
+    pub processes: u32,
+    /// File systems in memory are kept to a part of this.
+    pub memory_mib: u32,
+    pub services: bool,
+    pub setup: Setup,
+}
+
+/// What programs need in order to use the gateway. None of it is good anywhere else.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    /// For every job.
+    pub env: BTreeMap<String, String>,
+    /// In PEM, to be added to [`CA_BUNDLE`].
+    pub certificates: String,
+}
+
+pub const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
+
+/// What the guest wants of the host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "call", rename_all = "snake_case")]
+pub enum Call {
+    /// A TCP connection. `host` is the name that a program looked up, or else the address that it dialled.
+    Connect { host: String, port: u16 },
+    /// An HTTP connection to the inference proxy.
+    Inference,
+    /// A line of JSON with a [`ToolsCommand`], which is answered by a [`ToolsOutcome`].
+    Tools,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolsCommand {
+    pub arguments: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ToolsOutcome {
+    pub code: u8,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "reply", rename_all = "snake_case")]
 pub enum Reply {
     Hello {
         version: u32,
+        /// Why the machine has no network, if it has none.
+        #[serde(default)]
+        network_fault: Option<String>,
     },
     Done,
     /// The output before byte `to` is no longer held.

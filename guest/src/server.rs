@@ -2,11 +2,11 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::Duration;
 
 use ingle_guest::frame::{self, Frame};
-use ingle_guest::protocol::{GUEST_PORT, JobId, READY_PORT, Refusal, Reply, Request, VERSION};
+use ingle_guest::protocol::{GUEST_PORT, Greeting, JobId, READY_PORT, Refusal, Reply, Request, Setup, VERSION};
 use nix::time::{ClockId, clock_settime};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixListener;
@@ -17,7 +17,7 @@ use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener, Vso
 use crate::disks::Disks;
 use crate::jobs::{Job, Jobs};
 use crate::output::Next;
-use crate::{Platform, boot, files, process, services};
+use crate::{Platform, boot, files, network, process, services, setup};
 
 pub trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
@@ -89,11 +89,16 @@ struct Server {
     jobs: Arc<Jobs>,
     shutdown: Notify,
     first_greeting: Once,
+    network_fault: Option<String>,
+    /// The certificates that have been added.
+    trusted: Mutex<String>,
 }
 
 /// Returns when the machine has been shut down.
 pub async fn serve(platform: Platform, disks: Disks) -> io::Result<()> {
     let mut child_died = signal(SignalKind::child())?;
+    complain("install `services` and `tools`", setup::install_commands());
+    let network_fault = network::start(platform).await.err().map(|error| error.to_string());
     let listener = Listener::open(platform).await?;
     let server = Arc::new(Server {
         platform,
@@ -101,6 +106,8 @@ pub async fn serve(platform: Platform, disks: Disks) -> io::Result<()> {
         disks,
         shutdown: Notify::new(),
         first_greeting: Once::new(),
+        network_fault,
+        trusted: Mutex::default(),
     });
     loop {
         tokio::select! {
@@ -135,12 +142,11 @@ impl Server {
             return Err(frame::Error::Malformed.into());
         };
         match request {
-            Request::Hello { unix_nanos, hostname, processes, memory_mib, skip_services, .. } => {
-                self.greet(unix_nanos, &hostname, processes)
-                    .map_err(Failure::doing("setting the clock and host name"))?;
-                self.first_greeting.call_once(|| self.finish_boot(memory_mib, skip_services));
-                return Ok(Reply::Hello { version: VERSION });
+            Request::Hello(greeting) => {
+                self.greet(greeting).map_err(Failure::doing("setting the clock and host name"))?;
+                return Ok(Reply::Hello { version: VERSION, network_fault: self.network_fault.clone() });
             }
+            Request::SetUp(setup) => self.set_up(setup),
             Request::Start { id, spec } => {
                 let program = spec.argv.first().cloned().unwrap_or_default();
                 self.jobs.start(id, spec).map_err(|error| Failure::about(&program, error, Refusal::NoSuchProgram))?;
@@ -157,29 +163,40 @@ impl Server {
         Ok(Reply::Done)
     }
 
-    fn greet(&self, unix_nanos: u64, hostname: &str, processes: Option<u32>) -> io::Result<()> {
+    fn greet(&self, greeting: Greeting) -> io::Result<()> {
         // In namespaces, the clock and the limit are the host's.
         if self.platform == Platform::Vm {
-            clock_settime(ClockId::CLOCK_REALTIME, Duration::from_nanos(unix_nanos).into())?;
-            if let Some(Err(error)) = processes.map(process::limit) {
-                eprintln!("ingle-guest: can't limit processes: {error}");
-            }
+            clock_settime(ClockId::CLOCK_REALTIME, Duration::from_nanos(greeting.unix_nanos).into())?;
+            complain("limit processes", process::limit(greeting.processes));
         }
-        Ok(nix::unistd::sethostname(hostname)?)
+        nix::unistd::sethostname(greeting.hostname)?;
+        self.set_up(greeting.setup);
+        self.first_greeting.call_once(|| {
+            complain("limit /run and /dev/shm", boot::limit_memory_file_systems(greeting.memory_mib));
+            if greeting.services {
+                complain("start the services", services::start(&self.jobs));
+            }
+        });
+        Ok(())
     }
 
-    fn finish_boot(&self, memory_mib: Option<u32>, skip_services: bool) {
-        if let Some(Err(error)) = memory_mib.map(boot::limit_memory_file_systems) {
-            eprintln!("ingle-guest: can't limit /run and /dev/shm: {error}");
-        }
-        let start = |()| if skip_services { Ok(()) } else { services::start(&self.jobs) };
-        if let Err(error) = services::install().and_then(start) {
-            eprintln!("ingle-guest: can't start the services: {error}");
+    fn set_up(&self, Setup { env, certificates }: Setup) {
+        self.jobs.set_environment(env);
+        let mut trusted = self.trusted.lock().unwrap_or_else(PoisonError::into_inner);
+        if *trusted != certificates {
+            complain("add certificates", setup::trust(&certificates).map(|()| *trusted = certificates));
         }
     }
 
     fn job(&self, id: &JobId) -> Result<Arc<Job>, Failure> {
         self.jobs.get(id).ok_or_else(|| Failure::Refused(Refusal::NoSuchJob, format!("there is no job {id}")))
+    }
+}
+
+/// For what the machine can run without, so that it can still be mended.
+fn complain(doing: &str, outcome: io::Result<()>) {
+    if let Err(error) = outcome {
+        eprintln!("ingle-guest: can't {doing}: {error}");
     }
 }
 

@@ -62,6 +62,7 @@ pub fn messages(events: &[Event], images: &HashMap<Digest, Image>) -> Vec<Messag
                     },
                 );
             }
+            Body::Resume { text } => context.say(event, text.clone()),
             Body::Instructions { text } => context.say(event, new_instructions(text)),
             Body::ToolResult(result) => context.tell_of_command(event, result, events),
             // Thinking is signed over all that came before it, which a trim has changed.

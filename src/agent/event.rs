@@ -4,7 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::Digest;
+use super::approval::{Answer, Question};
+use crate::ids::{ApprovalId, Digest};
 use crate::model::Reply;
 use crate::store::Time;
 
@@ -39,6 +40,23 @@ pub enum Body {
         text: String,
     },
     Trim(Trim),
+    Question {
+        approval: ApprovalId,
+        /// The call that waits for it. With it wait the other calls of that reply.
+        call: Option<Seq>,
+        question: Question,
+    },
+    Answer {
+        approval: ApprovalId,
+        answer: Answer,
+        summary: String,
+    },
+    /// Logged before calls that waited for answers start, as a call itself is before any other.
+    Proceed,
+    /// Ingle's word to the model that something has been allowed. It starts a turn, as a message does.
+    Resume {
+        text: String,
+    },
     /// Something that Ingle has to say to the user. The model is not shown it.
     Notice {
         text: String,

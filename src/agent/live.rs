@@ -17,6 +17,8 @@ use crate::sys::lock;
 pub struct Now {
     /// The last event that has been announced. The log may be ahead for a moment.
     pub last_seq: Seq,
+    /// Counts changes of state that came with no event.
+    pub silent_changes: u32,
     pub draft: Draft,
     /// The end of each running call's output.
     pub outputs: BTreeMap<Seq, String>,

@@ -15,7 +15,7 @@ pub enum State {
     #[default]
     Idle,
     Working,
-    /// A message waits for the agent to be given a model.
+    /// A call waits for an approval, or a message for the agent to be given a model.
     Waiting,
 }
 
@@ -112,6 +112,16 @@ pub fn append(db: &Connection, id: &ConversationId, bodies: &[Body], settled: Op
         params![last, Json(state), now, id],
     )?;
     Ok(last)
+}
+
+/// Adds an event that gives the conversation nothing to do.
+pub fn note(db: &Connection, id: &ConversationId, body: Body) -> Result<()> {
+    append(db, id, &[body], position(db, id)?.map(|(last, state)| (state, last))).map(drop)
+}
+
+pub fn last_message(db: &Connection, id: &ConversationId) -> Result<Option<String>> {
+    let sql = "SELECT body ->> 'text' FROM events WHERE conversation_id = ? AND body ->> 'kind' = 'message' ORDER BY seq DESC";
+    db.first(sql, [id], value)
 }
 
 pub fn set_thread(db: &Connection, owner: &UserId, id: &ConversationId, thread: &Digest) -> Result<()> {

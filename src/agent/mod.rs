@@ -1,12 +1,17 @@
-//! Agents and their conversations: the turn loop, its context and its tools. It knows nothing of HTTP.
+//! Agents and their conversations: the turn loop, its context, its tools and its approvals.
+//! It knows nothing of HTTP.
 //!
 //! An [`Agent`] or a [`Conversation`] can only be had by naming its owner, so holding one is the right to use it.
 
+mod approval;
+mod calls;
 mod context;
 pub mod event;
 mod files;
+mod keeper;
 mod live;
 mod log;
+mod powers;
 mod roster;
 mod runners;
 mod step;
@@ -20,14 +25,17 @@ use std::sync::{Arc, Mutex};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::approval::{Answer, Approval, Question};
 use self::event::{Body, Event, Seq};
 use self::files::Files;
 pub use self::files::Picture;
 pub use self::live::Draft;
 use self::log::Beginning;
 pub use self::log::{Conversation, State};
+pub use self::powers::{Permission, Powers};
 pub use self::roster::{Agent, Changes, has_open_work};
 pub use self::watch::{AnswerPiece, Ending, Update};
+use crate::gateway::{self, Gateway};
 use crate::ids::{ConversationId, Digest, Name, UserId};
 use crate::machine::{self, Machines};
 use crate::model::{self, Models, Preamble};
@@ -44,6 +52,10 @@ pub enum Error {
     NoSuchConversation,
     #[error("there is no such file")]
     NoSuchFile,
+    #[error("there is no such approval")]
+    NoSuchApproval,
+    #[error("that has been answered already")]
+    Answered,
     #[error("there is already an agent called {0}")]
     AgentExists(Name),
     #[error("{0}")]
@@ -54,6 +66,8 @@ pub enum Error {
     Interrupted,
     #[error("the file store failed: {0}")]
     Files(#[from] std::io::Error),
+    #[error(transparent)]
+    Gateway(#[from] gateway::Error),
     #[error(transparent)]
     Model(#[from] model::Error),
     #[error(transparent)]
@@ -69,6 +83,9 @@ struct Shared {
     store: Store,
     models: Models,
     machines: Machines,
+    gateway: Gateway,
+    calls: calls::Calls,
+    waiters: approval::Waiters,
     files: Files,
     hub: live::Hub,
     runners: Mutex<runners::Runners>,
@@ -77,11 +94,29 @@ struct Shared {
 }
 
 impl Agents {
-    /// Also picks up the turns that were under way when the server last stopped.
-    pub async fn open(store: Store, models: Models, machines: Machines, files: PathBuf) -> Result<Self, Error> {
-        let (hub, runners, tasks, closing) = Default::default();
-        let agents =
-            Self(Arc::new(Shared { store, models, machines, files: Files(files), hub, runners, tasks, closing }));
+    /// Also opens the gateway, and picks up the turns that were under way when the server last stopped.
+    pub async fn open(
+        store: Store,
+        models: Models,
+        machines: Machines,
+        gateway: Gateway,
+        files: PathBuf,
+    ) -> Result<Self, Error> {
+        let (calls, waiters, hub, runners, tasks, closing) = Default::default();
+        let agents = Self(Arc::new(Shared {
+            store,
+            models,
+            machines,
+            gateway,
+            calls,
+            waiters,
+            files: Files(files),
+            hub,
+            runners,
+            tasks,
+            closing,
+        }));
+        agents.0.gateway.open(Arc::new(agents.clone()));
         let interrupted = agents.0.store.write(|db| {
             let interrupted = log::unfinished(db, State::Working, None)?;
             let notice = [Body::Notice { text: "Ingle was restarted during this turn, which now goes on.".to_owned() }];

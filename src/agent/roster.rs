@@ -1,13 +1,17 @@
 //! The agents themselves: making, finding, changing and deleting them.
 
+use std::collections::BTreeMap;
+
 use rusqlite::{Connection, Row, params};
 
 use super::log::{self, State};
-use super::{Agents, Error};
+use super::powers::{self, Permission, Powers};
+use super::{Agents, Error, approval, tools};
+use crate::gateway::{Mode, rules};
 use crate::ids::{AgentId, MachineId, Name, UserId};
 use crate::machine;
 use crate::model::{Account, ModelRef};
-use crate::store::{Sql, Time};
+use crate::store::{Json, Sql, Time};
 
 const INSTRUCTIONS_LIMIT: usize = 32 << 10;
 
@@ -20,6 +24,7 @@ pub struct Agent {
     pub model: Option<ModelRef>,
     pub machine: MachineId,
     pub created_at: Time,
+    pub powers: Powers,
 }
 
 impl Agent {
@@ -35,52 +40,68 @@ pub struct Changes {
     pub instructions: Option<String>,
     pub model: Option<Option<ModelRef>>,
     pub machine: machine::Changes,
+    pub egress: Option<Mode>,
+    pub tools: BTreeMap<String, Permission>,
+    /// That programs in its machine may call, besides its own.
+    pub allowed_models: Option<Vec<ModelRef>>,
 }
 
 impl Changes {
-    fn apply(self, agent: &mut Agent) {
-        agent.name = self.name.unwrap_or_else(|| agent.name.clone());
-        if let Some(instructions) = self.instructions {
+    fn apply(&self, agent: &mut Agent) {
+        agent.name = self.name.clone().unwrap_or_else(|| agent.name.clone());
+        if let Some(instructions) = &self.instructions {
             agent.instructions = instructions.trim().replace("\r\n", "\n");
         }
-        agent.model = self.model.unwrap_or_else(|| agent.model.take());
+        agent.model = self.model.clone().unwrap_or_else(|| agent.model.take());
+    }
+
+    fn store_powers(&self, db: &Connection, agent: &AgentId) -> rusqlite::Result<Powers> {
+        powers::change(db, agent, |powers| {
+            self.tools.iter().for_each(|(tool, permission)| powers.set(tool, *permission));
+            self.allowed_models.iter().for_each(|models| powers.models.clone_from(models));
+        })
     }
 }
 
-const SELECT: &str = "SELECT id, owner_id, name, instructions, model, machine_id, created_at FROM agents";
+const SELECT: &str = "SELECT id, owner_id, name, instructions, model, machine_id, created_at, powers FROM agents";
 
 fn parse(row: &Row) -> rusqlite::Result<Agent> {
-    let (id, owner, name, instructions, model, machine, created_at) = row.try_into()?;
-    Ok(Agent { id, owner, name, instructions, model, machine, created_at })
+    let (id, owner, name, instructions, model, machine, created_at, Json(powers)) = row.try_into()?;
+    Ok(Agent { id, owner, name, instructions, model, machine, created_at, powers })
 }
 
 pub(super) fn get(db: &Connection, id: &AgentId) -> rusqlite::Result<Option<Agent>> {
     db.first(&format!("{SELECT} WHERE id = ?"), [id], parse)
 }
 
+pub(super) fn with_machine(db: &Connection, machine: &MachineId) -> rusqlite::Result<Option<Agent>> {
+    db.first(&format!("{SELECT} WHERE machine_id = ?"), [machine], parse)
+}
+
 /// Whether the agent that has this machine is in the middle of something, so that the machine must not be wiped.
 pub fn has_open_work(db: &Connection, machine: &MachineId) -> rusqlite::Result<bool> {
-    let agent = db.first("SELECT id FROM agents WHERE machine_id = ?", [machine], crate::store::value)?;
-    agent.map_or(Ok(false), |agent| Ok(!log::unfinished(db, State::Working, Some(&agent))?.is_empty()))
+    let Some(Agent { id, .. }) = with_machine(db, machine)? else { return Ok(false) };
+    Ok(!log::unfinished(db, State::Working, Some(&id))?.is_empty() || !approval::table::pending_of(db, &id)?.is_empty())
 }
 
 impl Agents {
     pub async fn create(&self, owner: &UserId, name: Name, changes: Changes) -> Result<Agent, Error> {
         self.check(owner, &changes).await?;
         let (id, owner, machine, created_at) = (AgentId::random(), owner.clone(), MachineId::random(), Time::now());
-        let mut agent = Agent { id, owner, name, instructions: String::new(), model: None, machine, created_at };
+        let (instructions, model, powers) = Default::default();
+        let mut agent = Agent { id, owner, name, instructions, model, machine, created_at, powers };
         let settings = machine::Settings::default().with(&changes.machine)?;
         changes.apply(&mut agent);
 
-        let Agent { id, owner, name, instructions, model, machine, created_at } = agent.clone();
+        let Agent { id, owner, name, instructions, model, machine, created_at, .. } = agent.clone();
         let insert = self.0.store.write(move |db| {
             machine::record::insert(db, &machine, &owner, &name, &settings)?;
-            db.run(
-                "INSERT INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)",
-                params![id, owner, name, instructions, model, machine, created_at],
-            )
+            rules::set_mode(db, &machine, changes.egress.unwrap_or_default())?;
+            let values = params![id, owner, name, instructions, model, machine, created_at];
+            db.run("INSERT INTO agents VALUES (?, ?, ?, ?, ?, ?, ?, '{}')", values)?;
+            changes.store_powers(db, &id)
         });
-        insert.await.map_err(|error| name_clash(error, &agent.name))?;
+        agent.powers = insert.await.map_err(|error| name_clash(error, &agent.name))?;
         Ok(agent)
     }
 
@@ -93,7 +114,7 @@ impl Agents {
         }
         changes.apply(&mut agent);
 
-        let Agent { id, name, instructions, model, .. } = agent.clone();
+        let (Agent { id, name, instructions, model, .. }, egress) = (agent.clone(), changes.egress);
         let update = self.0.store.write(move |db| {
             db.run(
                 "UPDATE agents SET name = ?, instructions = ?, model = ? WHERE id = ?",
@@ -101,13 +122,19 @@ impl Agents {
             )?;
             let waiting = if model.is_some() { log::unfinished(db, State::Waiting, Some(&id))? } else { Vec::new() };
             waiting.iter().try_for_each(|conversation| log::append(db, conversation, &[], None).map(drop))?;
-            log::unfinished(db, State::Working, Some(&id))
+            Ok((changes.store_powers(db, &id)?, log::unfinished(db, State::Working, Some(&id))?))
         });
-        for conversation in update.await.map_err(|error| name_clash(error, &agent.name))? {
-            self.nudge(&conversation);
-        }
-        if settings != before {
+        let (powers, working) = update.await.map_err(|error| name_clash(error, &agent.name))?;
+        working.iter().for_each(|conversation| self.nudge(conversation));
+        agent.powers = powers;
+        if settings == before {
+            self.0.machines.refresh(&agent.machine);
+        } else {
             self.0.machines.configure(&agent.machine, settings).await?;
+        }
+        match egress {
+            Some(mode) => self.0.gateway.set_mode(&agent.machine, mode).await?,
+            None => self.settle_approvals(agent.clone()).await?,
         }
         Ok(agent)
     }
@@ -146,9 +173,13 @@ impl Agents {
         if changes.instructions.as_ref().is_some_and(|text| text.len() > INSTRUCTIONS_LIMIT) {
             return Err(Error::Invalid("instructions can be at most 32 KiB. Put the rest in a file in the machine"));
         }
-        if let Some(Some(model)) = &changes.model {
+        if changes.allowed_models.as_ref().is_some_and(|models| models.len() > 20) {
+            return Err(Error::Invalid("an agent can be allowed 20 further models"));
+        }
+        for model in changes.model.iter().flatten().chain(changes.allowed_models.iter().flatten()) {
             self.0.models.provider(owner, model.provider()).await?;
         }
+        changes.tools.keys().try_for_each(|name| tools::named(name).map(drop))?;
         Ok(())
     }
 }

@@ -1,14 +1,22 @@
 //! What a conversation needs next. A pure function of its events, so a turn picks up after a crash like any other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::State;
+use super::approval::Answer;
 use super::event::{Asker, Body, Event, Outcome, Seq, ToolCall, command};
+use crate::ids::ApprovalId;
 use crate::model::Stop;
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
     /// These calls have no result yet.
     Run(Vec<(Seq, ToolCall)>),
+    WaitForAnswers,
+    /// The user has done something else than answer.
+    Withdraw,
+    /// The calls that waited have their answers.
+    Proceed,
     /// This message is a command, which has not been called yet.
     Command(Seq, String),
     AskModel,
@@ -21,6 +29,17 @@ pub enum Step {
         told: bool,
     },
     Rest,
+}
+
+impl Step {
+    /// `None` if there is something to do.
+    pub fn resting_state(&self) -> Option<State> {
+        match self {
+            Self::Rest => Some(State::Idle),
+            Self::WaitForModel { told: true } | Self::WaitForAnswers => Some(State::Waiting),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -37,10 +56,21 @@ pub struct Loose<'a> {
     /// The commands among them that have been called.
     called: BTreeSet<Seq>,
     calls: BTreeMap<Seq, &'a ToolCall>,
+    /// The questions about those calls.
+    gates: HashMap<&'a ApprovalId, Gate>,
+    /// The last of them, and the last time that calls were let proceed.
+    asked: Seq,
+    proceeded: Seq,
+    last_message: Seq,
     /// How far the model has read.
     saw: Seq,
     model_wants_more: bool,
     last_notice: Seq,
+}
+
+struct Gate {
+    call: Seq,
+    answer: Option<Answer>,
 }
 
 impl<'a> Loose<'a> {
@@ -48,7 +78,19 @@ impl<'a> Loose<'a> {
         let mut loose = Self::default();
         for Event { seq, body, .. } in events {
             match body {
-                Body::Message { text } => drop(loose.messages.insert(*seq, text)),
+                Body::Message { text } => {
+                    loose.messages.insert(*seq, text);
+                    loose.last_message = *seq;
+                }
+                Body::Resume { text } => drop(loose.messages.insert(*seq, text)),
+                Body::Question { approval, call: Some(call), .. } => {
+                    loose.gates.insert(approval, Gate { call: *call, answer: None });
+                    loose.asked = *seq;
+                }
+                Body::Answer { approval, answer, .. } => {
+                    loose.gates.get_mut(approval).into_iter().for_each(|gate| gate.answer = Some(*answer));
+                }
+                Body::Proceed => loose.proceeded = *seq,
                 Body::Reply { saw, reply } => {
                     loose.saw = *saw;
                     loose.model_wants_more = reply.stop == Stop::Paused || reply.calls().next().is_some();
@@ -59,13 +101,16 @@ impl<'a> Loose<'a> {
                         loose.called.insert(message);
                     }
                 }
-                Body::ToolResult(result) => drop(loose.calls.remove(&result.call)),
+                Body::ToolResult(result) => {
+                    loose.calls.remove(&result.call);
+                    loose.gates.retain(|_, gate| gate.call != result.call);
+                }
                 Body::TurnEnd { settles, .. } => {
                     loose.messages.retain(|seq, _| !settles.contains(seq));
                     loose.model_wants_more = false;
                 }
                 Body::Notice { .. } => loose.last_notice = *seq,
-                Body::Instructions { .. } | Body::Trim(_) => {}
+                Body::Instructions { .. } | Body::Trim(_) | Body::Question { .. } => {}
             }
         }
         loose
@@ -75,7 +120,22 @@ impl<'a> Loose<'a> {
         self.messages.keys().copied().collect()
     }
 
+    /// The place in the log from which on a call may have been started.
+    pub fn start_of(&self, call: Seq) -> Seq {
+        call.max(self.proceeded)
+    }
+
+    pub fn answer_about(&self, call: Seq) -> Option<Answer> {
+        self.gates.values().find(|gate| gate.call == call)?.answer
+    }
+
     pub fn next_step(&self, Situation { has_model, stopping }: Situation) -> Step {
+        if self.gates.values().any(|gate| gate.answer.is_none()) {
+            return if stopping || self.last_message > self.asked { Step::Withdraw } else { Step::WaitForAnswers };
+        }
+        if self.asked > self.proceeded {
+            return Step::Proceed;
+        }
         // Even when stopping: a call without a result would make the provider refuse every later request.
         if !self.calls.is_empty() {
             return Step::Run(self.calls.iter().map(|(seq, call)| (*seq, (*call).clone())).collect());
@@ -122,6 +182,24 @@ mod tests {
         assert_eq!(next(bodies.clone(), true), Step::End { outcome: Outcome::Done, settles: vec![1] });
         bodies.push(end(&[1]));
         assert_eq!(next(bodies, true), Step::Rest);
+    }
+
+    #[test]
+    fn a_call_that_waited_counts_as_started_only_once_it_has_been_let_proceed() {
+        let (approval, question) =
+            (ApprovalId::random(), crate::agent::Question::Tool { tool: "bash".into(), arguments: "{}".into() });
+        let mut bodies = vec![
+            message("go"),
+            reply(1, "", &["a"]),
+            call("a"),
+            Body::Question { approval: approval.clone(), call: Some(3), question },
+        ];
+        assert_eq!(next(bodies.clone(), true), Step::WaitForAnswers);
+        assert_eq!(next([bodies.clone(), vec![message("no, wait")]].concat(), true), Step::Withdraw);
+        bodies.push(Body::Answer { approval, answer: Answer::Once, summary: String::new() });
+        assert_eq!(next(bodies.clone(), true), Step::Proceed);
+        bodies.push(Body::Proceed);
+        assert_eq!(Loose::in_log(&log(bodies)).start_of(3), 6);
     }
 
     #[test]

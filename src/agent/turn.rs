@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use rusqlite::Connection;
 use tokio_util::sync::CancellationToken;
 
 use super::event::{Asker, Body, Event, Outcome, Seq, ToolCall};
@@ -15,7 +16,8 @@ use super::live::Live;
 use super::log::{self, Beginning, State};
 use super::step::{Loose, Situation, Step};
 use super::tools::{self, Workbench};
-use super::{Agent, Agents, Error, context, roster};
+use super::{Agent, Agents, Error, approval, context, roster};
+use crate::gateway::rules;
 use crate::ids::{ConversationId, Digest};
 use crate::model::{self, Completion, Image, ModelRef, Prompt, Reply, Stop};
 use crate::store::Time;
@@ -31,6 +33,8 @@ pub struct Turn {
     agent: Agent,
     beginning: Beginning,
     events: Vec<Event>,
+    /// As it is stored.
+    state: State,
     images: HashMap<Digest, Image>,
     /// Calls up to here were logged by an earlier run, which may or may not have started them.
     inherited: Seq,
@@ -45,7 +49,7 @@ impl Turn {
         loop {
             let situation = Situation { has_model: turn.agent.model.is_some(), stopping: turn.stop.is_cancelled() };
             let step = Loose::in_log(&turn.events).next_step(situation);
-            if matches!(step, Step::AskModel | Step::Command(..)) {
+            if matches!(step, Step::AskModel | Step::Command(..) | Step::Proceed) {
                 machine.get_or_insert_with(|| agents.0.machines.wake(&turn.agent.machine));
             }
             match step {
@@ -53,6 +57,8 @@ impl Turn {
                 Step::Command(message, command) => {
                     turn.append(vec![Body::ToolCall(tools::user_command(message, &command))]).await?;
                 }
+                Step::Withdraw => turn.write(approval::withdraw).await?,
+                Step::Proceed => turn.append(vec![Body::Proceed]).await?,
                 Step::AskModel => turn.ask_model().await?,
                 Step::End { outcome, settles } => {
                     turn.end(outcome, settles, None).await?;
@@ -63,7 +69,9 @@ impl Turn {
                 Step::WaitForModel { told: false } => {
                     turn.append(vec![Body::Notice { text: NO_MODEL.to_owned() }]).await?;
                 }
-                Step::WaitForModel { told: true } | Step::Rest => break,
+                // An event that was not the turn's own came in the way of its coming to rest.
+                _ if step.resting_state() != Some(turn.state) => turn.append(Vec::new()).await?,
+                Step::WaitForModel { told: true } | Step::WaitForAnswers | Step::Rest => break,
             }
         }
         agents.0.machines.work_ended(&turn.agent.machine);
@@ -75,9 +83,10 @@ impl Turn {
         let loaded = agents.0.store.read(move |db| {
             let Some((agent, beginning)) = log::beginning(db, &conversation)? else { return Ok(None) };
             let events = log::events(db, &conversation, 0, u32::MAX)?;
-            Ok(roster::get(db, &agent)?.map(|agent| (agent, beginning, events)))
+            let (_, state) = log::position(db, &conversation)?.unwrap_or_default();
+            Ok(roster::get(db, &agent)?.map(|agent| (agent, beginning, events, state)))
         });
-        Ok(loaded.await?.map(|(agent, beginning, events)| {
+        Ok(loaded.await?.map(|(agent, beginning, events, state)| {
             let (live, inherited) = (agents.0.hub.join(id), events.last().map_or(0, |event| event.seq));
             live.announce(inherited);
             Self {
@@ -88,6 +97,7 @@ impl Turn {
                 agent,
                 beginning,
                 events,
+                state,
                 images: HashMap::new(),
                 inherited,
             }
@@ -145,20 +155,15 @@ impl Turn {
     }
 
     /// Runs the first batch of `calls` at once, logging each result as it comes.
-    async fn run_calls(&mut self, calls: &[(Seq, ToolCall)]) -> Result<(), Error> {
-        let (shared, agent, id, live, stop) =
-            (self.agents.0.clone(), self.agent.clone(), self.id.clone(), self.live.clone(), self.stop.clone());
-        let bench = Workbench {
-            machines: &shared.machines,
-            files: &shared.files,
-            agent: &agent,
-            conversation: &id,
-            live: &live,
-            stop: &stop,
+    async fn run_calls<'c>(&mut self, calls: &'c [(Seq, ToolCall)]) -> Result<(), Error> {
+        let (agents, agent, id, live, stop) =
+            (self.agents.clone(), self.agent.clone(), self.id.clone(), self.live.clone(), self.stop.clone());
+        let bench = Workbench { agents: &agents, agent: &agent, conversation: &id, live: &live, stop: &stop };
+        let loose = Loose::in_log(&self.events);
+        let run = |(seq, call): &'c (Seq, ToolCall)| {
+            bench.run(*seq, call, loose.answer_about(*seq), loose.start_of(*seq) <= self.inherited)
         };
-        let inherited = self.inherited;
-        let mut running: FuturesUnordered<_> =
-            tools::first_batch(calls).iter().map(|(seq, call)| bench.run(*seq, call, *seq <= inherited)).collect();
+        let mut running: FuturesUnordered<_> = tools::first_batch(calls).iter().map(run).collect();
         while let Some(result) = running.next().await {
             self.append(vec![Body::ToolResult(result)]).await?;
         }
@@ -169,17 +174,40 @@ impl Turn {
         self.append(vec![Body::TurnEnd { outcome, settles, error }]).await
     }
 
-    /// Logs events, and learns of messages and changes to the agent that have come meanwhile.
     async fn append(&mut self, bodies: Vec<Body>) -> Result<(), Error> {
         let settled = self.state_after(&bodies).map(|state| (state, self.last_seq()));
+        self.write(move |db, agent, id| {
+            let last = log::append(db, id, &bodies, settled)?;
+            (last + 1 - bodies.len() as Seq..).zip(&bodies).try_for_each(|(seq, body)| match body {
+                Body::ToolCall(call @ ToolCall { asked_by: Asker::Model(_), .. }) => {
+                    approval::gate(db, agent, id, seq, call)
+                }
+                _ => Ok(()),
+            })
+        })
+        .await
+    }
+
+    /// Changes the log, and learns of events and changes to the agent that have come meanwhile.
+    async fn write(
+        &mut self,
+        change: impl FnOnce(&Connection, &Agent, &ConversationId) -> rusqlite::Result<()> + Send + 'static,
+    ) -> Result<(), Error> {
         let (id, agent, known) = (self.id.clone(), self.agent.id.clone(), self.last_seq());
         let write = self.agents.0.store.write(move |db| {
-            log::append(db, &id, &bodies, settled)?;
-            Ok((log::events(db, &id, known, u32::MAX)?, roster::get(db, &agent)?))
+            let Some(agent) = roster::get(db, &agent)? else { return Ok(None) };
+            change(db, &agent, &id)?;
+            let (_, state) = log::position(db, &id)?.unwrap_or_default();
+            let lost_rules = state == State::Idle && rules::end_scope(db, &agent.machine, id.as_str())?;
+            Ok(Some((log::events(db, &id, known, u32::MAX)?, agent, state, lost_rules)))
         });
-        let (events, agent) = write.await?;
+        let (events, agent, state, lost_rules) = write.await?.ok_or(Error::Interrupted)?;
+        if lost_rules {
+            self.agents.0.gateway.announce(&agent.machine);
+        }
         self.live.now.send_modify(|now| {
             now.draft.clear();
+            now.silent_changes += u32::from(events.is_empty());
             for event in &events {
                 now.last_seq = now.last_seq.max(event.seq);
                 if let Body::ToolResult(result) = &event.body {
@@ -188,7 +216,7 @@ impl Turn {
             }
         });
         self.events.extend(events);
-        self.agent = agent.ok_or(Error::Interrupted)?;
+        (self.agent, self.state) = (agent, state);
         Ok(())
     }
 
@@ -201,11 +229,7 @@ impl Turn {
         let step =
             Loose::in_log(&self.events).next_step(Situation { has_model: self.agent.model.is_some(), stopping: false });
         self.events.truncate(length);
-        match step {
-            Step::Rest => Some(State::Idle),
-            Step::WaitForModel { told: true } => Some(State::Waiting),
-            _ => None,
-        }
+        step.resting_state()
     }
 
     fn last_seq(&self) -> Seq {

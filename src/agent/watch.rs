@@ -11,6 +11,7 @@ use super::event::{Asker, Body, Event, Outcome, Seq};
 use super::live::Draft;
 use super::log::{self, State};
 use super::{Agents, Conversation, Error, tools};
+use crate::ids::ApprovalId;
 use crate::model::{Stop, Usage};
 
 const BATCH: u32 = 200;
@@ -63,7 +64,7 @@ impl Agents {
             let (mut announced, mut draft, mut outputs) = (None, Draft::default(), BTreeMap::new());
             loop {
                 let now = changes.borrow_and_update().clone();
-                while announced != Some(now.last_seq) {
+                while announced != Some((now.last_seq, now.silent_changes)) {
                     let id = id.clone();
                     let read = agents.0.store.read(move |db| Ok((log::position(db, &id)?, log::events(db, &id, cursor, BATCH)?)));
                     let (Some((last, state)), events) = read.await? else { return };
@@ -72,7 +73,7 @@ impl Agents {
                         yield Update::Event(event);
                     }
                     if cursor >= last {
-                        announced = Some(now.last_seq);
+                        announced = Some((now.last_seq, now.silent_changes));
                         yield Update::State(state);
                     }
                 }
@@ -130,6 +131,8 @@ struct Answer {
     /// How much of the reply that is being written has been passed on.
     passed_on: String,
     has_spoken: bool,
+    /// The approvals that calls wait for.
+    awaited: Vec<ApprovalId>,
     ending: Ending,
 }
 
@@ -141,7 +144,7 @@ impl Answer {
                 return Some(AnswerPiece::Progress { text: draft.activity });
             }
             Update::Draft(draft) if !self.is_command && draft.saw >= self.message => return self.speak(&draft.text),
-            Update::State(State::Waiting) => return Some(self.end(None, None)),
+            Update::State(State::Waiting) if self.awaited.is_empty() => return Some(self.end(None, None)),
             _ => return None,
         };
         match event.body {
@@ -158,12 +161,20 @@ impl Answer {
             }
             Body::ToolCall(call) if call.asked_by == Asker::User(self.message) => self.command_call = Some(event.seq),
             Body::ToolCall(call) => {
-                return Some(AnswerPiece::Progress { text: format!("{}: {}", call.name, tools::gist(&call)) });
+                return Some(AnswerPiece::Progress {
+                    text: format!("{}: {}", call.name, tools::gist(&call.arguments)),
+                });
             }
             Body::ToolResult(result) if Some(result.call) == self.command_call => {
                 self.command_failed = result.is_error;
                 return self.conclude(&result.text);
             }
+            Body::Question { approval, call, question } => {
+                let text = format!("It wants to {}. To let it: ingle approval allow {approval}", question.words());
+                self.awaited.extend(call.map(|_| approval));
+                return Some(AnswerPiece::Progress { text });
+            }
+            Body::Proceed => self.awaited.clear(),
             Body::Trim(_) => return Some(AnswerPiece::Progress { text: super::event::TRIMMED.to_owned() }),
             Body::Notice { text } => return Some(AnswerPiece::Progress { text }),
             Body::TurnEnd { outcome: Outcome::Done, settles, .. }

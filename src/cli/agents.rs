@@ -10,6 +10,8 @@ use reqwest::Method;
 use super::client::Client;
 use super::output::{self, Output, word};
 use super::settings::{duration, mebibytes};
+use crate::agent::Permission;
+use crate::gateway::Mode;
 use crate::http::api::agents::{AgentChanges, AgentView};
 use crate::ids::Name;
 use crate::machine;
@@ -81,6 +83,15 @@ pub struct Options {
     /// Standing instructions, for all of its conversations
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     instructions: Option<String>,
+    /// What happens to a host that no rule names [at first: ask]
+    #[arg(long, value_name = "MODE")]
+    egress: Option<Mode>,
+    /// Whether it may use a tool, as in bash=ask or web_search=deny [at first: each is allow]
+    #[arg(long = "tool", value_name = "NAME=allow|ask|deny", value_parser = permission)]
+    tools: Vec<(String, Permission)>,
+    /// All the further models that programs in its machine may call, between commas. With no value, none
+    #[arg(long, value_name = "PROVIDER/MODEL", num_args = 0..=1, value_delimiter = ',')]
+    allowed_models: Option<Vec<ModelRef>>,
     /// How long its machine stays up with nothing to do [at first: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     idle_after: Option<Duration>,
@@ -116,8 +127,23 @@ impl Options {
             disposable,
             services: self.services,
         };
-        AgentChanges { name, model: self.model.map(Some), instructions: self.instructions, machine }
+        AgentChanges {
+            name,
+            model: self.model.map(Some),
+            instructions: self.instructions,
+            machine,
+            egress: self.egress,
+            tools: self.tools.into_iter().collect(),
+            allowed_models: self.allowed_models,
+        }
     }
+}
+
+fn permission(text: &str) -> Result<(String, Permission)> {
+    let parsed = text
+        .split_once('=')
+        .and_then(|(tool, word)| Some((tool.to_owned(), clap::ValueEnum::from_str(word, true).ok()?)));
+    parsed.context("it is a tool's name, an equals sign, and allow, ask or deny")
 }
 
 pub async fn run(client: Client, output: Output, command: Command) -> Result<()> {

@@ -133,6 +133,8 @@ fn paragraph(conversation: &Conversation, event: &EventBody) -> Option<String> {
         EventBody::ToolResult { text, .. } => {
             text.lines().map(|line| format!("  │ {line}")).collect::<Vec<_>>().join("\n")
         }
+        EventBody::Question { approval, summary, .. } => format!("(Approval {approval}: it wants to {summary})"),
+        EventBody::Answer { answer, summary, .. } => format!("({}: {summary})", answer.words()),
         EventBody::Trim => format!("({TRIMMED})"),
         EventBody::Notice { text } => format!("({text})"),
         EventBody::TurnEnd { error: Some(error), .. } => format!("(Failed: {error})"),

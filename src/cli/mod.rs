@@ -1,17 +1,22 @@
 //! The command line. Apart from `serve`, `image`, `doctor` and `bench`, each command is a thin client of the API.
 
 mod agents;
+mod approvals;
 mod bench;
 mod checkpoints;
 mod client;
 mod conversations;
 mod doctor;
+mod egress;
+mod hidden;
 mod host;
 mod image;
 mod machines;
 mod output;
 mod privileges;
 mod providers;
+mod search;
+mod secrets;
 mod serve;
 mod settings;
 mod users;
@@ -104,6 +109,18 @@ enum ClientCommand {
     /// Keep copies of a machine's disks, and go back to them
     #[command(subcommand)]
     Checkpoint(checkpoints::Command),
+    /// Say what an agent may reach, and see where it has been
+    #[command(subcommand)]
+    Egress(egress::Command),
+    /// Let agents use credentials without holding them
+    #[command(subcommand)]
+    Secret(secrets::Command),
+    /// Answer agents' questions
+    #[command(subcommand)]
+    Approval(approvals::Command),
+    /// Set up the service that agents search the web with
+    #[command(subcommand)]
+    Search(search::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -161,6 +178,10 @@ async fn run_client(global: &Global, command: ClientCommand) -> Result<ExitCode>
         ClientCommand::Conversation(command) => conversations::run(client, output, command).await?,
         ClientCommand::Machine(command) => machines::run(client, output, command).await?,
         ClientCommand::Checkpoint(command) => checkpoints::run(client, output, command).await?,
+        ClientCommand::Egress(command) => egress::run(client, output, command).await?,
+        ClientCommand::Secret(command) => secrets::run(client, output, command).await?,
+        ClientCommand::Approval(command) => approvals::run(client, output, command).await?,
+        ClientCommand::Search(command) => search::run(client, output, command).await?,
         ClientCommand::Exec(exec) => return machines::exec(client, output, exec).await,
     }
     Ok(ExitCode::SUCCESS)

@@ -1,14 +1,11 @@
 //! `ingle provider`.
 
-use std::io::{self, IsTerminal, Read};
-
-use anyhow::{Context, Result};
-use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
+use anyhow::Result;
 use reqwest::Method;
 use serde_json::json;
 
 use super::client::Client;
-use super::host::decode_text;
+use super::hidden;
 use super::output::{self, Output};
 use crate::http::api::providers::Tested;
 use crate::ids::Name;
@@ -83,22 +80,6 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
     }
 }
 
-/// On a terminal it is asked for, and not shown.
 fn read_key() -> Result<String> {
-    let mut stdin = io::stdin();
-    if !stdin.is_terminal() {
-        let mut bytes = Vec::new();
-        (&mut stdin).take(64 << 10).read_to_end(&mut bytes)?;
-        return decode_text(&bytes).context("the key on standard input is not text");
-    }
-    eprint!("API key (Enter for none): ");
-    let usual = tcgetattr(&stdin)?;
-    let mut hidden = usual.clone();
-    hidden.local_flags.remove(LocalFlags::ECHO);
-    hidden.local_flags.insert(LocalFlags::ECHONL);
-    tcsetattr(&stdin, SetArg::TCSANOW, &hidden)?;
-    let mut key = String::new();
-    let read = stdin.read_line(&mut key);
-    tcsetattr(&stdin, SetArg::TCSANOW, &usual)?;
-    Ok(read.map(|_| key)?)
+    hidden::read("API key (Enter for none)")
 }

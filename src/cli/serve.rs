@@ -3,10 +3,12 @@
 use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use axum::serve::ListenerExt;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -16,6 +18,8 @@ use super::settings::{Flags, Settings};
 use super::{Global, output, privileges, users};
 use crate::agent::{Agents, has_open_work};
 use crate::auth::Auth;
+use crate::gateway::Gateway;
+use crate::gateway::guard::SystemNetwork;
 use crate::http::{self, PublicUrl, Services};
 use crate::machine::image::{ImageState, Images};
 use crate::machine::launcher::unenforceable;
@@ -46,6 +50,9 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
             "this host offers no `{controller}` cgroup controller, so that limit on machines is not enforced"
         );
     }
+    // Each of a machine's connections takes two. After the launcher has started, so that machines keep the usual limit.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     privileges::arrange(&data, &setup.images, user.as_ref()).context("can't set who owns the data folder")?;
     if let Some(user) = &user {
         privileges::become_user(user, [&data, &setup.images])?;
@@ -55,12 +62,16 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
     let store = open_store(&data.join(DATABASE))?;
     let isolation = Isolation::settle(&store, settings.isolation).await?;
     let auth = Auth::open(store.clone()).await?;
-    let models = Models::new(store.clone(), Vault::open(&data.join("vault.key"))?);
+    let vault = Vault::open(&data.join("vault.key"))?;
+    let models = Models::new(store.clone(), vault.clone());
     let machines =
         Machines::open(store.clone(), &setup, launcher.clone(), isolation, settings.machines, has_open_work).await?;
-    let agents = Agents::open(store, models.clone(), machines.clone(), data.join("files")).await?;
+    let gateway =
+        Gateway::new(store.clone(), vault, models.clone(), machines.clone(), Arc::new(SystemNetwork), settings.gateway);
+    gateway.flush_log().await?;
+    let agents = Agents::open(store, models.clone(), machines.clone(), gateway.clone(), data.join("files")).await?;
     let public_url = settings.public_url.unwrap_or_else(|| PublicUrl::of_listener(address));
-    let services = Services { auth, agents, machines, models, public_url, closing: CancellationToken::new() };
+    let services = Services { auth, agents, gateway, machines, models, public_url, closing: CancellationToken::new() };
 
     let local = socket::bind(&data.join(SOCKET)).context("can't listen on the local socket")?;
     // With `--user` the folder is open to a group.
@@ -86,6 +97,9 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
     // Turns first, so that none takes the end of its machine for a fault.
     services.agents.close().await;
     services.machines.close().await;
+    if let Err(error) = services.gateway.flush_log().await {
+        tracing::warn!("the end of the network log is lost: {error}");
+    }
     let _ = tokio::time::timeout(LAST_REQUESTS, async { tokio::join!(public, local) }).await;
     durable::remove(&data.join(SOCKET))?;
     if launcher_died {

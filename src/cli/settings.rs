@@ -11,11 +11,12 @@ use toml::{Spanned, Value};
 
 use super::Global;
 use super::host::SETTINGS as FILE;
+use crate::gateway;
 use crate::http::PublicUrl;
 use crate::machine::image::ImageOptions;
 use crate::machine::{self, Isolation};
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 13] = [
     "listen",
     "public_url",
     "isolation",
@@ -24,6 +25,8 @@ const KEYS: [&str; 11] = [
     "memory_budget",
     "disk_reserve",
     "snapshot_budget",
+    "approval_wait",
+    "network_log_retention",
     "images",
     "image_mirror",
     "image_packages",
@@ -55,6 +58,12 @@ pub struct Flags {
     /// The most disk that suspended machines' memory may take [default: 16G]
     #[arg(long, env = "INGLE_SNAPSHOT_BUDGET", value_name = "SIZE", value_parser = mebibytes)]
     snapshot_budget: Option<u32>,
+    /// How long a connection waits for an approval, before it is refused [default: 60s]
+    #[arg(long, env = "INGLE_APPROVAL_WAIT", value_name = "DURATION", value_parser = duration)]
+    approval_wait: Option<Duration>,
+    /// How long the network log is kept [default: 30d]
+    #[arg(long, env = "INGLE_NETWORK_LOG_RETENTION", value_name = "DURATION", value_parser = duration)]
+    network_log_retention: Option<Duration>,
     #[command(flatten)]
     image: ImageFlags,
 }
@@ -85,6 +94,7 @@ pub struct Settings {
     pub isolation: Option<Isolation>,
     pub user: Option<String>,
     pub machines: machine::Options,
+    pub gateway: gateway::Options,
     pub images: PathBuf,
     pub image_options: ImageOptions,
 }
@@ -96,6 +106,7 @@ impl Settings {
         let isolation =
             |name: &str| Isolation::from_str(name, true).map_err(|_| anyhow!("it is `firecracker` or `namespace`"));
         let host_mib = (nix::sys::sysinfo::sysinfo()?.ram_total() >> 20) as u32;
+        let mirror = flags.image.image_mirror.or(file.get("image_mirror", mirror)?);
         Ok(Self {
             listen: flags.listen.or(file.get("listen", address)?).unwrap_or((Ipv4Addr::LOCALHOST, 4645).into()),
             public_url: flags.public_url.or(file.get("public_url", |url| Ok(url.parse()?))?),
@@ -117,9 +128,20 @@ impl Settings {
                     flags.snapshot_budget.or(file.get("snapshot_budget", mebibytes)?).unwrap_or(16 << 10),
                 ) << 20,
             },
+            gateway: gateway::Options {
+                approval_wait: flags
+                    .approval_wait
+                    .or(file.get("approval_wait", duration)?)
+                    .unwrap_or(Duration::from_secs(60)),
+                log_retention: flags
+                    .network_log_retention
+                    .or(file.get("network_log_retention", duration)?)
+                    .unwrap_or(Duration::from_secs(30 * 86_400)),
+                mirror: mirror.as_deref().map(str::parse).transpose()?,
+            },
             images: global.images.clone().or(images).unwrap_or_else(|| global.data.join("images")),
             image_options: ImageOptions {
-                mirror: flags.image.image_mirror.or(file.get("image_mirror", mirror)?),
+                mirror,
                 packages: flags.image.image_packages.or(file.get("image_packages", packages)?).unwrap_or_default().0,
             },
         })

@@ -19,6 +19,7 @@ pub use self::guard::ACT_AS;
 pub use self::public_url::PublicUrl;
 use crate::agent::Agents;
 use crate::auth::Auth;
+use crate::gateway::Gateway;
 use crate::machine::Machines;
 use crate::model::Models;
 
@@ -30,6 +31,7 @@ const BODY_LIMIT: usize = 4 << 20;
 pub struct Services {
     pub auth: Auth,
     pub agents: Agents,
+    pub gateway: Gateway,
     pub machines: Machines,
     pub models: Models,
     pub public_url: PublicUrl,

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{Invalid, random_text};
 use crate::machine::{CheckpointError, GuestError};
-use crate::{agent, auth, machine, model};
+use crate::{agent, auth, gateway, machine, model};
 
 #[derive(Debug)]
 pub struct Problem {
@@ -73,7 +73,7 @@ impl From<model::Error> for Problem {
         match error {
             NoSuchProvider(_) => Self::new(StatusCode::NOT_FOUND, error),
             ProviderExists(_) | LostKey(..) => Self::new(StatusCode::CONFLICT, error),
-            MalformedKey | KeyNeeded => Self::invalid(error),
+            MalformedKey | KeyNeeded | WrongFormat(..) => Self::invalid(error),
             Overflow(_) | Provider(_) => Self::new(StatusCode::BAD_GATEWAY, error),
             Store(_) => Self::internal(error),
         }
@@ -106,14 +106,28 @@ impl From<machine::Error> for Problem {
     }
 }
 
+impl From<gateway::Error> for Problem {
+    fn from(error: gateway::Error) -> Self {
+        use gateway::Error::*;
+        match error {
+            NoSuchRule | NoSuchSecret(_) | NoSearchService => Self::new(StatusCode::NOT_FOUND, error),
+            Invalid(_) | Search(_) => Self::invalid(error),
+            Certificate(_) | Store(_) => Self::internal(error),
+        }
+    }
+}
+
 impl From<agent::Error> for Problem {
     fn from(error: agent::Error) -> Self {
         use agent::Error::*;
         match error {
             Model(error) => error.into(),
             Machine(error) => error.into(),
-            NoSuchAgent(_) | NoSuchConversation | NoSuchFile => Self::new(StatusCode::NOT_FOUND, error),
-            AgentExists(_) => Self::new(StatusCode::CONFLICT, error),
+            NoSuchAgent(_) | NoSuchConversation | NoSuchFile | NoSuchApproval => {
+                Self::new(StatusCode::NOT_FOUND, error)
+            }
+            Gateway(error) => error.into(),
+            AgentExists(_) | Answered => Self::new(StatusCode::CONFLICT, error),
             Invalid(_) | Setting(_) => Self::invalid(error),
             Interrupted => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             Files(_) | Store(_) => Self::internal(error),

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use futures_util::{Stream as FuturesStream, StreamExt};
 use ingle_guest::frame::{self, Frame, Stream};
-use ingle_guest::protocol::{JobId, JobSpec, Refusal, Reply, Request, VERSION};
+use ingle_guest::protocol::{Greeting, JobId, JobSpec, Refusal, Reply, Request, Setup, VERSION};
 use tokio::sync::watch;
 
 use super::Settings;
@@ -63,20 +63,28 @@ impl Guest {
         verdict.wait_for(Option::is_some).await.ok().and_then(|error| error.clone()).unwrap_or(GuestError::Disconnected)
     }
 
-    pub(super) async fn greet(&self, hostname: &str, settings: &Settings) -> Result<()> {
-        let hello = Request::Hello {
+    /// Returns why the machine has no network, if it has none.
+    pub(super) async fn greet(&self, hostname: &str, settings: &Settings, setup: Setup) -> Result<Option<String>> {
+        let hello = Request::Hello(Greeting {
             version: VERSION,
             unix_nanos: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
             hostname: hostname.to_owned(),
-            processes: Some(settings.processes),
-            memory_mib: Some(settings.memory_mib),
-            skip_services: !settings.services,
-        };
+            processes: settings.processes,
+            memory_mib: settings.memory_mib,
+            services: settings.services,
+            setup,
+        });
         match self.ask(&hello).await? {
-            Reply::Hello { version: VERSION } => Ok(()),
-            Reply::Hello { version } => Err(self.garbage(format!("protocol version {version} instead of {VERSION}"))),
+            Reply::Hello { version: VERSION, network_fault } => Ok(network_fault.as_deref().map(tamed)),
+            Reply::Hello { version, .. } => {
+                Err(self.garbage(format!("protocol version {version} instead of {VERSION}")))
+            }
             _ => Err(self.out_of_turn()),
         }
+    }
+
+    pub(super) async fn set_up(&self, setup: Setup) -> Result<()> {
+        self.order(&Request::SetUp(setup)).await
     }
 
     pub(super) async fn running_jobs(&self) -> Result<u32> {
@@ -169,8 +177,7 @@ impl Guest {
     pub(super) async fn receive(&self, from: &mut (impl tokio::io::AsyncRead + Unpin)) -> Result<Frame<Reply>> {
         match frame::read(from).await {
             Ok(Frame::Message(Reply::Refused { reason, message })) => {
-                let message = message.chars().filter(|c| !c.is_control()).take(500).collect();
-                Err(GuestError::Refused { reason, message })
+                Err(GuestError::Refused { reason, message: tamed(&message) })
             }
             Ok(frame) => Ok(frame),
             Err(frame::Error::Io(_)) => Err(GuestError::Disconnected),
@@ -198,6 +205,10 @@ impl Guest {
         self.link.verdict.send_replace(Some(error.clone()));
         error
     }
+}
+
+fn tamed(words: &str) -> String {
+    words.chars().filter(|c| !c.is_control()).take(500).collect()
 }
 
 pub trait Upload<E>: FuturesStream<Item = std::result::Result<Bytes, E>> + Unpin {}

@@ -43,7 +43,7 @@ impl Recipe {
         }
     }
 
-    pub(super) fn pointer(self, options: &ImageOptions) -> String {
+    pub fn pointer(self, options: &ImageOptions) -> String {
         let inputs = [self.script(), options.mirror.as_deref().unwrap_or_default(), &options.packages.join(",")];
         format!("{self:?}.{}", Digest::of(inputs.join("\0")).short()).to_lowercase()
     }

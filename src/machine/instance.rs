@@ -4,6 +4,7 @@ use std::io;
 
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::admission::require_disk;
 use super::folder::Folder;
@@ -12,7 +13,7 @@ use super::image::ImageId;
 use super::launcher::{Exited, Process};
 use super::snapshot::{self, Claim, Draft};
 use super::timing::{Stopwatch, Transition};
-use super::{Error, Machines, Settings, record};
+use super::{Boot, Error, Machines, Settings, record};
 use crate::ids::MachineId;
 use crate::store::Time;
 use crate::sys::blocking;
@@ -83,17 +84,23 @@ impl Plan {
         &self,
         process: &mut Process,
         folder: &Folder,
+        boot: &Boot,
         restoring: bool,
         watch: &mut Stopwatch,
     ) -> Result<Guest, String> {
         let (driver, patience) = (&self.machines.0.driver, self.machines.0.options.patience);
         let start = async {
-            let channel = match driver.snapshots().filter(|_| restoring) {
-                Some(snapshots) => snapshots.restore(process, folder, watch).await?,
-                None => driver.boot(process, folder, &self.settings, watch).await?,
+            let start = async {
+                match driver.snapshots().filter(|_| restoring) {
+                    Some(snapshots) => snapshots.restore(process, folder, watch).await,
+                    None => driver.boot(process, folder, &self.settings, watch).await,
+                }
             };
-            let guest = Guest::new(channel, patience);
-            guest.greet(&self.hostname, &self.settings).await.map_err(io::Error::other)?;
+            let (channel, setup) = tokio::join!(start, self.machines.setup(boot));
+            let guest = Guest::new(channel?, patience);
+            if let Some(fault) = guest.greet(&self.hostname, &self.settings, setup).await.map_err(io::Error::other)? {
+                tracing::warn!(machine = %self.id, "it has no network, for which its kernel needs nftables with NAT: {fault}");
+            }
             watch.lap("guest");
             io::Result::Ok(guest)
         };
@@ -107,6 +114,8 @@ pub struct Instance {
     pub plan: Plan,
     pub process: Process,
     pub guest: Guest,
+    pub boot: Boot,
+    pub _calls: AbortOnDropHandle<()>,
     /// Its share of the memory budget.
     pub _memory: OwnedSemaphorePermit,
 }
@@ -114,6 +123,11 @@ pub struct Instance {
 impl Instance {
     pub fn can_suspend(&self) -> bool {
         self.plan.machines.0.driver.snapshots().is_some()
+    }
+
+    /// A guest that does not take it is condemned, or has died.
+    pub async fn refresh(&self) {
+        let _ = self.guest.set_up(self.plan.machines.setup(&self.boot).await).await;
     }
 
     pub async fn shut_down(mut self) {
@@ -150,11 +164,14 @@ impl Instance {
         };
         let draft = save.await;
         self.process.kill().await;
+        drop(self._calls);
         watch.lap("exit");
 
         let folder = folder.clone();
         let keep = move || {
-            draft?.keep(&folder, &image, &settings, Time::now()).inspect_err(|_| drop(snapshot::discard(&folder)))
+            draft?
+                .keep(&folder, &image, &settings, self.boot.token, Time::now())
+                .inspect_err(|_| drop(snapshot::discard(&folder)))
         };
         match blocking(keep).await {
             Ok(()) => {

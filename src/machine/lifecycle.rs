@@ -21,8 +21,8 @@ use super::guest::Guest;
 use super::instance::{Instance, Plan, with_console};
 use super::snapshot::{self, Claim};
 use super::timing::{Stopwatch, Timing, Transition};
-use super::{Error, Machines, Settings, State, record};
-use crate::ids::MachineId;
+use super::{Boot, Error, Machines, Settings, State, record};
+use crate::ids::{MachineId, random_text};
 use crate::sys::{blocking, durable};
 
 /// How long jobs that nobody follows keep a machine awake, so that a forgotten one does not do so for ever.
@@ -85,6 +85,8 @@ struct Waiting {
     down: Vec<oneshot::Sender<Down>>,
     /// One of them asked for a stop during the start, so a snapshot that has not been used yet must go.
     must_stop: bool,
+    /// Something that the guest is told of changed during the start.
+    is_stale: bool,
     disks: Disks,
 }
 
@@ -123,7 +125,8 @@ impl Task {
     /// From down to down.
     async fn live(&mut self, first: Waiter) {
         self.enter(State::Starting);
-        let mut waiting = Waiting { up: vec![first], down: Vec::new(), must_stop: false, disks: Disks::WipeIfDone };
+        let mut waiting =
+            Waiting { up: vec![first], down: Vec::new(), must_stop: false, is_stale: false, disks: Disks::WipeIfDone };
         let ending = match self.start(&mut waiting).await {
             Ok((instance, timing)) => self.serve(instance, timing, &mut waiting).await,
             Err(error) => Err(error),
@@ -157,17 +160,25 @@ impl Task {
         watch.lap("queue");
         loop {
             // Not to be abandoned half-way, with a thread still at work on the files.
-            let claim = plan.prepare_files(&self.folder).await?;
-            if let Claim::Unusable(reason) = &claim {
-                tracing::warn!(machine = %self.id, "it boots cold, without its snapshot: {reason}");
-            }
-            let restoring = matches!(claim, Claim::Ready);
+            let (restoring, token) = match plan.prepare_files(&self.folder).await? {
+                Claim::Ready { boot_token } => (true, boot_token),
+                Claim::Unusable(reason) => {
+                    tracing::warn!(machine = %self.id, "it boots cold, without its snapshot: {reason}");
+                    (false, random_text::<32>())
+                }
+                Claim::None => (false, random_text::<32>()),
+            };
+            let boot = Boot { machine: self.id.clone(), token };
+            let _calls = self
+                .machines
+                .listen(boot.clone(), &self.folder)
+                .map_err(|error| Error::CannotStart(error.to_string()))?;
             watch.lap("files");
             let mut process = plan.launch();
             let reason = match gather(
                 &mut self.inbox,
                 waiting,
-                plan.bring_up(&mut process, &self.folder, restoring, &mut watch),
+                plan.bring_up(&mut process, &self.folder, &boot, restoring, &mut watch),
                 restoring,
             )
             .await
@@ -179,7 +190,7 @@ impl Task {
                     if plan.has_failed {
                         self.record_failure(None).await;
                     }
-                    return Ok((Instance { plan, process, guest, _memory }, timing));
+                    return Ok((Instance { plan, process, guest, boot, _calls, _memory }, timing));
                 }
                 Ok(Err(reason)) => with_console(&reason, &process.kill().await),
                 Err(stopped) => {
@@ -199,6 +210,9 @@ impl Task {
     async fn serve(&mut self, mut instance: Instance, timing: Timing, waiting: &mut Waiting) -> Result<(), Error> {
         self.enter(State::Running);
         let (holds, guest) = (watch::Sender::new(()), instance.guest.clone());
+        if waiting.is_stale {
+            instance.refresh().await;
+        }
         for waiter in waiting.up.drain(..) {
             let _ = waiter.send(Ok(guest.held(holds.subscribe())));
         }
@@ -228,6 +242,7 @@ impl Task {
                     Some(Request::SettingsChanged) => {
                         self.enter(State::Running);
                         settings = self.settings().await.unwrap_or(settings);
+                        instance.refresh().await;
                         idleness = idle_for(&settings);
                     }
                     Some(Request::ShedSnapshot | Request::WorkEnded) => {}
@@ -326,7 +341,8 @@ async fn gather<T>(
             outcome = &mut step => return Ok(outcome),
             request = inbox.recv() => match request {
                 Some(Request::Wake(waiter) | Request::Resume(waiter)) => waiting.up.push(waiter),
-                Some(Request::SettingsChanged | Request::ShedSnapshot | Request::Yield | Request::WorkEnded) => {}
+                Some(Request::SettingsChanged) => waiting.is_stale = true,
+                Some(Request::ShedSnapshot | Request::Yield | Request::WorkEnded) => {}
                 Some(Request::Rest(how, disks, done)) => {
                     waiting.until_down(disks, done);
                     waiting.must_stop |= how == Rest::Stop;

@@ -16,6 +16,7 @@ mod instance;
 mod job;
 pub mod launcher;
 mod lifecycle;
+mod outside;
 mod pins;
 pub mod record;
 mod settings;
@@ -23,7 +24,7 @@ mod snapshot;
 mod timing;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,7 @@ use self::image::{BuildFailed, ImageId, Images};
 pub use self::job::{Follower, JobEvent};
 use self::launcher::{Launcher, Setup};
 use self::lifecycle::{Activity, Disks, Down, Request, Rest, Task};
+pub use self::outside::{Boot, Line, Outside};
 pub use self::settings::{Changes, Settings};
 pub use self::timing::{Phase, Stopwatch, Timing, Transition};
 use crate::ids::MachineId;
@@ -118,6 +120,7 @@ struct Shared {
     store: Store,
     setup: Setup,
     open_work: OpenWork,
+    outside: OnceLock<Arc<dyn Outside>>,
     pinning: tokio::sync::Mutex<()>,
     launcher: Launcher,
     images: Images,
@@ -159,6 +162,7 @@ impl Machines {
             store,
             setup: setup.clone(),
             open_work,
+            outside: OnceLock::new(),
             pinning: Default::default(),
             images: Images::new(setup, launcher.clone()),
             launcher,

@@ -30,6 +30,8 @@ pub const LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 #[derive(Serialize, Deserialize)]
 struct Manifest {
     taken_at: Time,
+    #[serde(default)]
+    boot_token: String,
     /// Each thing that must not have changed since, and a digest of how it was.
     conditions: Vec<(String, Digest)>,
 }
@@ -73,7 +75,14 @@ impl Draft {
     }
 
     /// To be called when the VMM has gone, so that nothing can change any more.
-    pub fn keep(self, folder: &Folder, image: &ImageId, settings: &Settings, now: Time) -> io::Result<()> {
+    pub fn keep(
+        self,
+        folder: &Folder,
+        image: &ImageId,
+        settings: &Settings,
+        boot_token: String,
+        now: Time,
+    ) -> io::Result<()> {
         const LARGEST_STATE: u64 = 16 << 20;
         for (name, file) in self.0 {
             let about = file.metadata()?;
@@ -88,7 +97,7 @@ impl Draft {
         for disk in [SYSTEM_DISK, DATA_DISK] {
             File::open(folder.file(disk))?.sync_all()?;
         }
-        let manifest = Manifest { taken_at: now, conditions: conditions(folder, image, settings)? };
+        let manifest = Manifest { taken_at: now, boot_token, conditions: conditions(folder, image, settings)? };
         durable::write(&folder.file(MANIFEST), &serde_json::to_vec(&manifest)?, 0o600)
     }
 }
@@ -121,7 +130,9 @@ fn punch_holes(file: &File) -> io::Result<()> {
 
 pub enum Claim {
     /// It is in the channel folder, for Firecracker to load.
-    Ready,
+    Ready {
+        boot_token: String,
+    },
     /// It has been removed, for this reason.
     Unusable(String),
     None,
@@ -137,12 +148,13 @@ pub fn claim(folder: &Folder, image: &ImageId, settings: &Settings, now: Time) -
     if let Some(objection) = objection {
         return discard(folder).map(|()| Claim::Unusable(objection));
     }
+    let Manifest { boot_token, .. } = manifest(folder)?;
     void(folder)?;
     for name in [STATE, MEMORY] {
         fs::set_permissions(folder.file(name), Permissions::from_mode(0o644))?;
         fs::rename(folder.file(name), folder.in_channel(name))?;
     }
-    Ok(Claim::Ready)
+    Ok(Claim::Ready { boot_token })
 }
 
 fn objection(folder: &Folder, image: &ImageId, settings: &Settings, now: Time) -> io::Result<Option<String>> {
@@ -208,7 +220,7 @@ mod tests {
         let draft = Draft::create(&folder).unwrap();
         fs::write(folder.in_channel(STATE), "state").unwrap();
         fs::write(folder.in_channel(MEMORY), memory()).unwrap();
-        draft.keep(&folder, &Digest::of("image"), &Settings::default(), now).unwrap();
+        draft.keep(&folder, &Digest::of("image"), &Settings::default(), "token".into(), now).unwrap();
         folder
     }
 
@@ -220,7 +232,7 @@ mod tests {
         assert_eq!(fs::metadata(folder.file(MEMORY)).unwrap().mode() & 0o777, 0o600);
 
         let claim = || claim(&folder, &Digest::of("image"), &Settings::default(), now).unwrap();
-        assert!(matches!(claim(), Claim::Ready));
+        assert!(matches!(claim(), Claim::Ready { boot_token } if boot_token == "token"));
         assert!(fs::read(folder.in_channel(MEMORY)).unwrap() == memory());
         assert!(matches!(claim(), Claim::None));
     }

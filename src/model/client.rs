@@ -7,7 +7,7 @@ use bytes::Bytes;
 use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::{StreamExt, stream};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, Method, Response};
+use reqwest::{Client, Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
@@ -77,13 +77,8 @@ impl Endpoint {
         }
     }
 
-    async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<Bytes>,
-        timeout: Option<Duration>,
-    ) -> Result<Response, Failure> {
+    /// With the key.
+    pub fn request(&self, method: Method, path: &str, body: Option<Bytes>) -> Result<RequestBuilder, Failure> {
         let client =
             CLIENT.as_ref().map_err(|error| Failure::new(Cause::Rejected, format!("no HTTP client: {error}")))?;
         let mut request = client.request(method, format!("{}{path}", self.base_url));
@@ -102,6 +97,17 @@ impl Endpoint {
         if let Some(body) = body {
             request = request.header(CONTENT_TYPE, "application/json").body(body);
         }
+        Ok(request)
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Bytes>,
+        timeout: Option<Duration>,
+    ) -> Result<Response, Failure> {
+        let mut request = self.request(method, path, body)?;
         if let Some(timeout) = timeout {
             request = request.timeout(timeout);
         }
@@ -114,11 +120,16 @@ impl Endpoint {
         Err(Failure::from_response(status, &headers, &String::from_utf8_lossy(&body), jiff::Timestamp::now()))
     }
 
+    /// A stand-in such as "x" or "ollama" is no secret, and would be found all over a reply.
+    pub fn real_key(&self) -> Option<&SecretString> {
+        Some(&self.key).filter(|key| key.expose_secret().len() >= 8)
+    }
+
     /// Words a failure for the user. A provider may quote the key back, so it is taken out.
     pub fn explain(&self, failure: &Failure) -> Error {
-        let (name, url, key) = (&self.name, &self.base_url, self.key.expose_secret());
-        // A placeholder such as "x" or "ollama" is no secret, and would be found all over the message.
-        let detail = if key.len() < 8 { failure.detail.clone() } else { failure.detail.replace(key, "[the key]") };
+        let (name, url) = (&self.name, &self.base_url);
+        let hide = |key: &SecretString| failure.detail.replace(key.expose_secret(), "[the key]");
+        let detail = self.real_key().map_or_else(|| failure.detail.clone(), hide);
         let detail: String = detail.chars().map(|c| if c.is_control() { ' ' } else { c }).take(600).collect();
         let message = match failure.cause {
             Cause::Unreachable => {

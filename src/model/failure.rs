@@ -44,8 +44,7 @@ impl Failure {
 
     pub fn from_transport(error: reqwest::Error) -> Self {
         let cause = if error.is_body() || error.is_decode() { Cause::CutOff } else { Cause::Unreachable };
-        let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
-        Self::new(cause, root.map(ToString::to_string).unwrap_or_default())
+        Self::new(cause, crate::sys::root_cause(&error))
     }
 
     pub fn from_response(status: u16, headers: &HeaderMap, body: &str, now: Timestamp) -> Self {

@@ -1,12 +1,13 @@
 //! Models: providers, their wire formats, and usage. It knows nothing of conversations or tools.
 //!
-//! [`Models::complete`] is the one way to call a model, so every call is metered.
+//! [`Models::complete`] and [`Models::relay`] are the only ways to call a model, and both are metered.
 
 mod client;
 mod failure;
 mod prompt;
 mod provider;
 mod quirks;
+mod relay;
 mod usage;
 mod wire;
 
@@ -20,6 +21,7 @@ use self::failure::{Cause, Failure};
 pub use self::prompt::{Call, CallResult, Delta, Image, Message, Part, Preamble, Prompt, Reply, Stop, ToolSpec, Usage};
 pub use self::provider::{BaseUrl, Kind, ModelRef, NewProvider, Provider};
 use self::quirks::Quirks;
+pub use self::relay::{Relayed, Route};
 pub use self::usage::{Account, UsageTotals};
 use self::wire::Emit;
 use crate::ids::{Name, UserId, random_bytes, random_text};
@@ -41,6 +43,8 @@ pub enum Error {
     LostKey(Name, WrongKey),
     #[error("the conversation does not fit in the model's context window: {0}")]
     Overflow(String),
+    #[error("{0} speaks the {1} format, and not this one")]
+    WrongFormat(Name, Kind),
     #[error("{0}")]
     Provider(String),
     #[error(transparent)]

@@ -21,6 +21,10 @@ impl Time {
     pub fn after(self, duration: Duration) -> Self {
         Self(self.0.checked_add(duration).unwrap_or(Timestamp::MAX))
     }
+
+    pub fn before(self, duration: Duration) -> Self {
+        Self(self.0.checked_sub(duration).unwrap_or(Timestamp::MIN))
+    }
 }
 
 impl ToSql for Time {

@@ -15,7 +15,11 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 use tokio::sync::oneshot;
 
 /// Numbered from 1 by position. A released migration is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/001_start.sql"), include_str!("migrations/002_timings.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/001_start.sql"),
+    include_str!("migrations/002_timings.sql"),
+    include_str!("migrations/003_gateway.sql"),
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

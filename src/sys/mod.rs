@@ -36,3 +36,8 @@ pub fn find_program(name: &str) -> Option<std::path::PathBuf> {
     let system = ["/usr/sbin", "/sbin"].map(Into::into);
     std::env::split_paths(&path).chain(system).map(|folder| folder.join(name)).find(|file| file.is_file())
 }
+
+/// The innermost error's words. Those around it seldom say what went wrong.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,5 +1,7 @@
 //! Encrypts secrets under a key that is kept outside the database, so that a copy of the database alone reveals none.
 
+mod scrub;
+
 use std::io;
 use std::path::Path;
 
@@ -7,6 +9,7 @@ use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use secrecy::{ExposeSecret, SecretString};
 
+pub use self::scrub::{Scrubber, Spellings};
 use crate::ids::random_bytes;
 use crate::sys::{Doing, durable};
 

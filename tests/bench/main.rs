@@ -6,6 +6,7 @@
 mod support;
 
 mod firecracker;
+mod gateway;
 
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
@@ -39,6 +40,7 @@ async fn main() {
     println!("idle again, after those turns: {}", memory(&server));
     cycles(&server).await;
     sleepers(&server).await;
+    gateway::run().await;
 }
 
 /// Returns the median, in milliseconds.

@@ -44,6 +44,7 @@ async function startServer(t, variables) {
     PATH: process.env.PATH,
     INGLE_DATA: join(scratch, "data"),
     INGLE_IMAGES: join(target, "tmp/images"),
+    INGLE_IMAGE_PACKAGES: "nodejs",
     INGLE_ISOLATION: "namespace",
     INGLE_LISTEN: "127.0.0.1:0",
     INGLE_LOG: "error",
@@ -51,7 +52,7 @@ async function startServer(t, variables) {
   };
   let child;
   const server = {
-    cli: (args, input = "") => execFileSync(binary, args, { env, input, encoding: "utf8" }).trim(),
+    cli: (args, input = "") => execFileSync(binary, args, { env, input, encoding: "utf8", timeout: 120_000 }).trim(),
     async start() {
       child = spawn(binary, ["serve"], { env, stdio: ["ignore", "pipe", "inherit"] });
       return firstLine(child, /http:\/\/localhost:[\w/-]+/);

@@ -24,9 +24,16 @@ async fn alices_server() -> (Server, String) {
     (server, id.trim().to_owned())
 }
 
+async fn alices_approval(server: &Server) -> String {
+    let ask = ["tools", "secret", "request", "TOKEN", "--host", "example.com", "--reason", "Private words"];
+    server.cli(&[&["--as", "alice", "exec", "ada", "--"][..], &ask].concat()).await.ok();
+    server.cli(&["--as", "alice", "approval", "list", "--json"]).await.json()[0]["id"].as_str().unwrap().to_owned()
+}
+
 #[tokio::test]
 async fn every_api_route_needs_a_token_and_shows_nothing_of_another_user() {
     let (server, conversation) = alices_server().await;
+    let approval = alices_approval(&server).await;
     let token = async |user| server.cli(&["token", "create", user]).await.ok().trim().to_owned();
     let (alice, mallory) = (token("alice").await, token("mallory").await);
     let description: Value =
@@ -37,13 +44,14 @@ async fn every_api_route_needs_a_token_and_shows_nothing_of_another_user() {
         let path = template
             .replace("{agent}", "ada")
             .replace("{conversation}", &conversation)
+            .replace("{approval}", &approval)
             .replace("{seq}", "1")
             .replace(['{', '}'], "");
         for method in operations.as_object().unwrap().keys() {
             let request = || {
                 server
                     .anonymous(method.to_uppercase().parse().unwrap(), &format!("/api/v1{path}?path=x"))
-                    .json(&json!({}))
+                    .json(&if path.ends_with("/answer") { json!({"answer": "no"}) } else { json!({}) })
             };
             let stranger = request().bearer_auth("ingle_guess").send().await.unwrap();
             assert_eq!(
@@ -51,8 +59,8 @@ async fn every_api_route_needs_a_token_and_shows_nothing_of_another_user() {
                 (401, "application/problem+json")
             );
 
-            let is_alices = template.contains("{agent}") || template.contains("{conversation}");
-            let is_for_admins = ["/users", "/image"].iter().any(|start| path.starts_with(start))
+            let is_alices = ["{agent}", "{conversation}", "{approval}"].iter().any(|part| template.contains(part));
+            let is_for_admins = ["/users", "/image", "/search-service"].iter().any(|start| path.starts_with(start))
                 || (path.starts_with("/providers") && method != "get");
             for (who, token) in [("mallory", &mallory), ("admin", &server.token)] {
                 if !is_alices && who == "admin" {
@@ -78,7 +86,18 @@ async fn pages_need_a_session_and_show_nothing_of_another_user() {
     let (alice, mallory, admin) =
         (sign_in(&server, "alice").await, sign_in(&server, "mallory").await, sign_in(&server, "admin").await);
     let conversation = format!("/conversations/{conversation}");
+    let approval = alices_approval(&server).await;
     let table = [
+        (Method::GET, "/approvals".to_owned(), [303, 200, 200, 200]),
+        (Method::POST, "/approvals".to_owned(), [303, 404, 404, 303]),
+        (Method::GET, "/search-service".to_owned(), [303, 403, 200, 403]),
+        (Method::POST, "/search-service".to_owned(), [303, 403, 303, 403]),
+        (Method::GET, "/agents/ada/network".to_owned(), [303, 404, 404, 200]),
+        (Method::POST, "/agents/ada/network".to_owned(), [303, 404, 404, 403]),
+        (Method::GET, "/agents/ada/secrets".to_owned(), [303, 404, 404, 200]),
+        (Method::POST, "/agents/ada/secrets".to_owned(), [303, 404, 404, 422]),
+        (Method::GET, "/agents/ada/tools".to_owned(), [303, 404, 404, 200]),
+        (Method::POST, "/agents/ada/tools".to_owned(), [303, 404, 404, 422]),
         (Method::GET, "/".to_owned(), [303, 200, 200, 200]),
         (Method::GET, "/providers".to_owned(), [303, 403, 200, 403]),
         (Method::GET, "/new-provider".to_owned(), [303, 403, 200, 403]),
@@ -103,7 +122,13 @@ async fn pages_need_a_session_and_show_nothing_of_another_user() {
             let response = server
                 .anonymous(method.clone(), &path)
                 .header("cookie", cookie)
-                .form(&[("text", "Hi")])
+                .form(&[
+                    ("text", "Hi"),
+                    ("id", &approval),
+                    ("answer", "no"),
+                    ("host", "hub.home"),
+                    ("to", "127.0.0.1:1"),
+                ])
                 .send()
                 .await
                 .unwrap();

@@ -8,7 +8,8 @@ use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::io::AsyncBufReadExt;
 
-use crate::support::model::{bash, call, say};
+use crate::support::internet::{Internet, Site};
+use crate::support::model::{KEY, bash, call, say};
 use crate::support::*;
 
 macro_rules! in_one_machine {
@@ -26,7 +27,7 @@ macro_rules! in_one_machine {
 
 in_one_machine!(a_machine_runs_jobs_and_moves_files:
     the_agent_is_root_in_debian_with_its_tools,
-    there_is_no_way_out,
+    there_is_no_network_device_and_no_sight_of_the_host,
     commands_cannot_look_into_the_guest_agent,
     output_errors_and_exit_codes_pass_through,
     bytes_pass_through_unchanged_in_both_directions,
@@ -52,7 +53,7 @@ async fn the_agent_is_root_in_debian_with_its_tools(server: &Server) {
     assert!((guest_time - jiff::Timestamp::now().as_second()).abs() < 60);
 }
 
-async fn there_is_no_way_out(server: &Server) {
+async fn there_is_no_network_device_and_no_sight_of_the_host(server: &Server) {
     assert_eq!(server.sh("tail -n +3 /proc/net/dev | cut -d: -f1 | xargs").await.ok(), "lo\n");
     // The port on which the server listens, on the host's loopback.
     let port = server.url.rsplit(':').next().unwrap();
@@ -263,6 +264,44 @@ async fn a_machine_that_runs_wild_stays_within_its_limits_and_is_mended_while_an
     server.cli(&["agent", "set", "ada", "--disk", "1G"]).await.ok();
     server.cli(&["machine", "rebuild", "ada"]).await.ok();
     assert_eq!(server.sh("fallocate -l 500M bigger && cat file ~/file").await.ok(), "kept\nkept\n");
+}
+
+#[tokio::test]
+async fn the_gateway_carries_asks_and_adds_secrets_before_and_after_a_suspend() {
+    let (internet, mut server, model) = Internet::with_agent("ask", &[("INGLE_APPROVAL_WAIT", "10m")]).await;
+    server.set_secret("TOKEN", Site::SECRET, &["--host", "api.example.com"]).await.ok();
+    server.egress("deny", &["bad.example.com"]).await;
+    server.egress("allow", &["a.example.com"]).await;
+    let request = json!({"model": "scripted", "stream": true, "max_tokens": 9, "messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]});
+    let script = format!(
+        r#"curl -sH "Authorization: Bearer $TOKEN" https://api.example.com/private https://api.example.com/echo/gzip | grep -E 'welcome|Bearer' | tee echoed
+        curl -s https://a.example.com/zeroes/3 | wc -c; curl -s bad.example.com | grep -c refused; tools web fetch a.example.com
+        curl -sH "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL/v1/messages --json '{request}' | grep -c '^event: message_stop'"#
+    );
+    let expected = format!("welcome\nauthorization: Bearer {}\n3000000\n1\nhello\n1\n", "*".repeat(Site::SECRET.len()));
+    model.script([say("One."), say("Two.")]);
+    let job = server.job(&script, json!({})).await;
+    server.answer("always").await;
+    assert_eq!(server.output(&job, 0).await.ok(), expected);
+
+    let token =
+        server.sh("(curl -sN a.example.com/endless; echo $? >ended) >/dev/null & printf $INFERENCE_API_KEY").await.ok();
+    until("it is open", async || internet.site.last_request().contains("/endless")).await;
+    server.restart(Signal::SIGTERM).await;
+    assert_eq!([server.files_with(Site::SECRET), server.files_with(KEY)].concat(), [""; 0]);
+    let was_snapshotted = server.files_with("ingle-placeholder-").iter().any(|file| file.ends_with("snapshot.memory"));
+    assert_eq!(was_snapshotted, isolation() == "firecracker");
+
+    assert_eq!(server.sh(&script).await.ok(), expected);
+    assert_eq!(
+        server.sh("printf $INFERENCE_API_KEY").await.ok() == token,
+        was_snapshotted,
+        "a token lasts as long as its boot"
+    );
+    if was_snapshotted {
+        until("the connection that was open has been reset", async || server.sh("cat ended").await.stdout == "56\n")
+            .await;
+    }
 }
 
 async fn freed_memory_goes_back_to_the_host(server: &Server) {

@@ -6,18 +6,24 @@
 mod support;
 
 mod access;
+mod approvals;
 mod checkpoints;
 mod conformance;
 mod crashes;
+mod egress;
 mod faults;
+mod guard;
 mod images;
+mod inference;
 mod lifetimes;
 mod limits;
 mod openai;
 mod privileges;
 mod providers;
 mod readme;
+mod secrets;
 mod serve;
 mod sleep;
 mod tools;
 mod turns;
+mod web;

@@ -6,7 +6,7 @@ use std::process::{ExitStatus, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, Whence, lseek};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -69,6 +69,7 @@ pub fn ingle(data: &Path, arguments: &[&str]) -> Command {
     command.args(arguments).env("INGLE_DATA", data).env("INGLE_IMAGES", images()).env("INGLE_LISTEN", "127.0.0.1:0");
     command.env("INGLE_ISOLATION", isolation()).env("INGLE_MACHINE_TIMEOUT", setting("INGLE_TEST_TIMEOUT", "60s"));
     command
+        .env("INGLE_IMAGE_PACKAGES", "nodejs")
         .env_remove("JOURNAL_STREAM")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -221,6 +222,25 @@ impl Server {
         fs::read_to_string(self.scratch.path().join("log")).unwrap_or_default()
     }
 
+    /// The files that have `text` in them, of all that the server has written: its log, database, disks and snapshots.
+    pub fn files_with(&self, text: &str) -> Vec<String> {
+        let has_it = |path: &&str| {
+            let (file, mut at) = (File::open(path).unwrap(), 0);
+            // A disk is mostly holes.
+            while let Ok(start) = lseek(&file, at, Whence::SeekData) {
+                at = lseek(&file, start, Whence::SeekHole).unwrap();
+                let mut bytes = vec![0; (at - start) as usize];
+                std::os::unix::fs::FileExt::read_exact_at(&file, &mut bytes, start as u64).unwrap();
+                if memchr::memmem::find(&bytes, text.as_bytes()).is_some() {
+                    return true;
+                }
+            }
+            false
+        };
+        let files = super::internet::on_host(&format!("find {} -type f", self.scratch().display()));
+        files.lines().filter(has_it).map(str::to_owned).collect()
+    }
+
     pub fn scratch(&self) -> &Path {
         self.scratch.path()
     }
@@ -305,6 +325,29 @@ impl Server {
     /// Runs a script in ada's machine.
     pub async fn sh(&self, script: &str) -> Ran {
         self.output(&self.job(script, json!({})).await, 0).await
+    }
+
+    pub async fn egress(&self, command: &str, arguments: &[&str]) -> String {
+        self.cli(&[&["egress", command, "ada"], arguments].concat()).await.ok()
+    }
+
+    /// Gives ada the secret `name`.
+    pub async fn set_secret(&self, name: &str, value: &str, options: &[&str]) -> Ran {
+        run(&mut self.command(&[&["secret", "set", name, "--agent", "ada"], options].concat()), value.as_bytes()).await
+    }
+
+    /// Once there are so many.
+    pub async fn approvals(&self, count: usize) -> Vec<Value> {
+        let list = async || {
+            Some(self.get("/approvals").await["items"].as_array().unwrap().clone()).filter(|all| all.len() == count)
+        };
+        eventually(&format!("{count} approvals wait"), list).await
+    }
+
+    /// Answers the one approval, once it is there.
+    pub async fn answer(&self, answer: &str) -> Value {
+        let id = self.approvals(1).await[0]["id"].as_str().unwrap().to_owned();
+        self.post(&format!("/approvals/{id}/answer"), json!({"answer": answer})).await
     }
 
     /// Begins a conversation with ada, and returns its path.

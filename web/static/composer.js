@@ -7,10 +7,11 @@ const WAKE_EVERY_MS = 30_000;
 /**
  * Posts a form without leaving the page. Throws an error that is worded for the user.
  * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} [button] The one that was pressed.
  * @returns {Promise<Response>}
  */
-export async function post(form) {
-  const body = new URLSearchParams([...new FormData(form)].map(([name, value]) => [name, String(value)]));
+export async function post(form, button) {
+  const body = new URLSearchParams([...new FormData(form, button)].map(([name, value]) => [name, String(value)]));
   const response = await fetch(form.action, { method: "POST", body, headers: { "Ingle-Script": "1" } }).catch(() => {
     throw new Error("Ingle can’t be reached. Try again when you are back online.");
   });

@@ -2,6 +2,7 @@
 //
 // Every `html` here was rendered and escaped by the server. Anything else is set as text.
 
+import { showApprovals } from "./approvals.js";
 import { composer, post, reportFailure } from "./composer.js";
 import { one } from "./dom.js";
 import { follow } from "./stream.js";
@@ -15,6 +16,7 @@ import { follow } from "./stream.js";
  *   | {kind: "event", seq: number, html: string, replacesDraft: boolean}
  *   | {kind: "result", seq: number, call: number, html: string}
  *   | {kind: "output", call: number, text: string}
+ *   | {kind: "approvals", html: string}
  *   | {kind: "state", state: string}
  *   | {kind: "heartbeat"}} Message
  */
@@ -65,6 +67,9 @@ function apply(message) {
       break;
     case "draft":
       extendDraft(message);
+      break;
+    case "approvals":
+      showApprovals(message.html);
       break;
     case "state":
       chat.dataset.state = message.state;

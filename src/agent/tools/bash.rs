@@ -96,7 +96,7 @@ async fn follow(
     timeout: Duration,
     excerpt: &mut Excerpt,
 ) -> Result<Exit, machine::Error> {
-    let (machines, machine) = (bench.machines, &bench.agent.machine);
+    let (machines, machine) = (&bench.agents.0.machines, &bench.agent.machine);
     let collect = async {
         let mut follower = machines.follow(machine, job, 0);
         loop {

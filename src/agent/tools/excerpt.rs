@@ -48,7 +48,7 @@ impl Excerpt {
 }
 
 /// Bytes that are not UTF-8, and control characters, become U+FFFD. A terminal's colour and cursor codes are dropped.
-fn readable(bytes: &[u8]) -> String {
+pub fn readable(bytes: &[u8]) -> String {
     let raw = String::from_utf8_lossy(bytes);
     let (mut text, mut characters) = (String::with_capacity(raw.len()), raw.chars().peekable());
     while let Some(character) = characters.next() {

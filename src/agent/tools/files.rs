@@ -85,6 +85,8 @@ async fn read_image(
     image.extend(rest);
     let text = format!("An image: {media_type}, {} bytes.", image.len());
     let digest = bench
+        .agents
+        .0
         .files
         .put(&bench.agent.id, image)
         .await

@@ -1,5 +1,7 @@
 //! Agents.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
@@ -9,8 +11,9 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::agent::{Agent, Agents, Changes};
+use crate::agent::{Agent, Agents, Changes, Permission};
 use crate::auth::User;
+use crate::gateway::Mode;
 use crate::http::Services;
 use crate::http::problem::{Problem, Result};
 use crate::ids::{AgentId, Name};
@@ -34,13 +37,26 @@ pub struct AgentView {
     pub instructions: String,
     pub machine: machine::Settings,
     pub machine_state: machine::State,
+    pub tools: BTreeMap<String, Permission>,
+    /// That programs in its machine may call, besides its own.
+    pub allowed_models: Vec<ModelRef>,
     pub created_at: Time,
 }
 
 pub(super) async fn view(machines: &Machines, agent: Agent) -> Result<AgentView> {
     let status = machines.status(&agent.machine).await?;
-    let Agent { id, name, model, instructions, created_at, .. } = agent;
-    Ok(AgentView { id, name, model, instructions, machine: status.settings, machine_state: status.state, created_at })
+    let Agent { id, name, model, instructions, created_at, powers, .. } = agent;
+    Ok(AgentView {
+        id,
+        name,
+        model,
+        instructions,
+        machine: status.settings,
+        machine_state: status.state,
+        tools: powers.settings(),
+        allowed_models: powers.models,
+        created_at,
+    })
 }
 
 /// What is left out stays as it is, or for a new agent, takes its default.
@@ -55,6 +71,12 @@ pub struct AgentChanges {
     pub instructions: Option<String>,
     #[serde(default)]
     pub machine: machine::Changes,
+    /// At first it is `ask`.
+    pub egress: Option<Mode>,
+    /// By the tool's name. At first each is `allow`.
+    #[serde(default)]
+    pub tools: BTreeMap<String, Permission>,
+    pub allowed_models: Option<Vec<ModelRef>>,
 }
 
 /// Tells a field that is null from one that is absent.
@@ -63,8 +85,8 @@ fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(field: D) -> Result<O
 }
 
 impl From<AgentChanges> for Changes {
-    fn from(AgentChanges { name, model, instructions, machine }: AgentChanges) -> Self {
-        Self { name, model, instructions, machine }
+    fn from(AgentChanges { name, model, instructions, machine, egress, tools, allowed_models }: AgentChanges) -> Self {
+        Self { name, model, instructions, machine, egress, tools, allowed_models }
     }
 }
 

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::agent::event::{Asker, Body, Event, Outcome};
-use crate::ids::Digest;
+use crate::agent::{Answer, Question};
+use crate::ids::{ApprovalId, Digest};
 use crate::model::{Stop, Usage};
 use crate::store::Time;
 
@@ -51,6 +52,24 @@ pub enum EventBody {
     },
     /// The model's window was full, and it is now shown less.
     Trim,
+    /// `call` is the `seq` of the tool call that waits for it, if one does.
+    Question {
+        approval: ApprovalId,
+        call: Option<u32>,
+        question: Question,
+        summary: String,
+    },
+    Answer {
+        approval: ApprovalId,
+        answer: Answer,
+        summary: String,
+    },
+    /// The calls that waited for answers now go on.
+    Proceed,
+    /// The model is told of a late yes. Like a message, it starts a turn, which settles it.
+    Resume {
+        text: String,
+    },
     Notice {
         text: String,
     },
@@ -85,6 +104,12 @@ impl From<Event> for EventView {
                 image: result.image,
             },
             Body::Instructions { text } => EventBody::Instructions { text },
+            Body::Question { approval, call, question } => {
+                EventBody::Question { approval, call, summary: question.words(), question }
+            }
+            Body::Answer { approval, answer, summary } => EventBody::Answer { approval, answer, summary },
+            Body::Proceed => EventBody::Proceed,
+            Body::Resume { text } => EventBody::Resume { text },
             Body::Trim(_) => EventBody::Trim,
             Body::Notice { text } => EventBody::Notice { text },
             Body::TurnEnd { outcome, settles, error } => EventBody::TurnEnd { outcome, settles, error },

@@ -3,13 +3,17 @@
 //! The types here are a promise to scripts: fields may be added, and nothing may be renamed or removed.
 
 pub mod agents;
+pub mod approvals;
 pub mod checkpoints;
 pub mod conversations;
+pub mod egress;
 pub mod events;
 pub mod export;
 pub mod jobs;
 pub mod machines;
 pub mod providers;
+pub mod search;
+pub mod secrets;
 pub mod users;
 
 use std::convert::Infallible;
@@ -43,6 +47,10 @@ pub fn router() -> (Router<Services>, String) {
         checkpoints::routes(),
         jobs::routes(),
         conversations::routes(),
+        approvals::routes(),
+        egress::routes(),
+        secrets::routes(),
+        search::routes(),
     ];
     let (router, mut description) = parts
         .into_iter()

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use super::{page, rejected, words};
 use crate::agent::{Agent, Agents, Changes};
 use crate::auth::User;
+use crate::gateway::Mode;
 use crate::http::Services;
 use crate::http::api::export::export_agent;
 use crate::http::problem::{Problem, Result};
@@ -47,6 +48,7 @@ struct Fields {
     /// 0 for a machine that is kept awake.
     idle_after_seconds: Option<u32>,
     disposable: Option<bool>,
+    egress: Option<Mode>,
 }
 
 impl Fields {
@@ -62,6 +64,8 @@ impl Fields {
                 disposable: self.disposable,
                 ..machine::Changes::default()
             },
+            egress: self.egress,
+            ..Changes::default()
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use askama::Template;
+use async_stream::try_stream;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{self, KeepAlive, Sse};
@@ -13,8 +14,9 @@ use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{markdown, page, words};
-use crate::agent::event::{Asker, Body, Event, Outcome, Seq, ToolCall, ToolResult, command};
+use super::approvals::Card;
+use super::{is_from_script, markdown, page, words};
+use crate::agent::event::{Asker, Body, Event, Outcome, Seq, ToolResult, command};
 use crate::agent::{self, Agent, Agents, Conversation, Draft, Update, tools};
 use crate::auth::User;
 use crate::http::Services;
@@ -38,6 +40,7 @@ struct Show<'a> {
     conversation: &'a Conversation,
     agent: Agent,
     items: Vec<Item<'a>>,
+    cards: Vec<Card>,
     /// The last event before this page.
     earlier: Seq,
     is_latest: bool,
@@ -51,17 +54,6 @@ struct Item<'a> {
     event: &'a Event,
     /// For a call, when it has one.
     result: Option<ResultItem<'a>>,
-}
-
-impl Item<'_> {
-    /// What a call was given, by name, for its card to show.
-    fn arguments(call: &ToolCall) -> Vec<(String, String)> {
-        let Ok(Value::Object(arguments)) = serde_json::from_str(&call.arguments) else {
-            return vec![("arguments".to_owned(), call.arguments.clone())];
-        };
-        let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        arguments.into_iter().map(|(name, value)| (name.replace('_', " "), text(value))).collect()
-    }
 }
 
 #[derive(Template)]
@@ -99,11 +91,17 @@ async fn show(
             .filter(|event| event.seq <= last)
             .map(|event| Item { event, result: results.remove(&event.seq) })
             .collect(),
+        cards: cards(&agents, &user, &conversation).await?,
         earlier,
         is_latest: last == conversation.last_seq,
         unsent: "",
         error: "",
     })
+}
+
+async fn cards(agents: &Agents, user: &User, conversation: &Conversation) -> Result<Vec<Card>, agent::Error> {
+    let approvals = agents.approvals(&user.id).await?.into_iter();
+    Ok(Card::deal(approvals.filter(|approval| approval.conversation.as_ref() == Some(&conversation.id)), false))
 }
 
 #[derive(Deserialize)]
@@ -127,9 +125,8 @@ async fn stop(State(agents): State<Agents>, conversation: Conversation, headers:
     done(&conversation, &headers)
 }
 
-/// The page's script hears the rest from its stream. A plain form needs the page again.
 fn done(conversation: &Conversation, headers: &HeaderMap) -> Response {
-    if headers.contains_key("ingle-script") {
+    if is_from_script(headers) {
         return StatusCode::NO_CONTENT.into_response();
     }
     Redirect::to(&format!("/conversations/{}", conversation.id)).into_response()
@@ -138,26 +135,25 @@ fn done(conversation: &Conversation, headers: &HeaderMap) -> Response {
 /// `web/static/conversation.js` describes these messages.
 async fn stream(
     State(agents): State<Agents>,
+    user: User,
     conversation: Conversation,
     Query(resume): Query<Resume>,
     headers: HeaderMap,
 ) -> Response {
-    let mut shown = ShownDraft::default();
-    let messages = agents.watch(&conversation, resume.position(&headers)).map(move |update| {
-        let data = match update.map_err(axum::Error::new)? {
-            Update::Event(Event { seq, body: Body::ToolResult(result), .. }) => {
-                let html = ResultItem { conversation: &conversation.id, result: &result }.to_string();
-                json!({"kind": "result", "seq": seq, "call": result.call, "html": html})
+    let (mut shown, mut cards_are_stale) = (ShownDraft::default(), true);
+    let messages = try_stream! {
+        for await update in agents.watch(&conversation, resume.position(&headers)) {
+            let update = update?;
+            cards_are_stale |= matches!(update, Update::Event(Event { body: Body::Question { .. } | Body::Answer { .. }, .. }));
+            if matches!(update, Update::State(_)) && std::mem::take(&mut cards_are_stale) {
+                let html: String = cards(&agents, &user, &conversation).await?.iter().map(Card::to_string).collect();
+                yield json!({"kind": "approvals", "html": html});
             }
-            Update::Event(event) => {
-                let (html, is_reply) =
-                    (Item { event: &event, result: None }.to_string(), matches!(event.body, Body::Reply { .. }));
-                json!({"kind": "event", "seq": event.seq, "html": html, "replacesDraft": is_reply})
-            }
-            Update::Draft(draft) => shown.advance(&draft),
-            Update::Output(call, text) => json!({"kind": "output", "call": call, "text": text}),
-            Update::State(state) => json!({"kind": "state", "state": state}),
-        };
+            yield message(&conversation, update, &mut shown);
+        }
+    };
+    let messages = messages.map(|data: Result<Value, agent::Error>| {
+        let data = data.map_err(axum::Error::new)?;
         let event =
             data["seq"].as_u64().map_or_else(sse::Event::default, |seq| sse::Event::default().id(seq.to_string()));
         event.json_data(data)
@@ -165,6 +161,23 @@ async fn stream(
     // A message and not a comment, so that the page can tell a quiet stream from a dead one.
     let heartbeat = KeepAlive::new().event(sse::Event::default().data(r#"{"kind":"heartbeat"}"#));
     Sse::new(messages).keep_alive(heartbeat).into_response()
+}
+
+fn message(conversation: &Conversation, update: Update, shown: &mut ShownDraft) -> Value {
+    match update {
+        Update::Event(Event { seq, body: Body::ToolResult(result), .. }) => {
+            let html = ResultItem { conversation: &conversation.id, result: &result }.to_string();
+            json!({"kind": "result", "seq": seq, "call": result.call, "html": html})
+        }
+        Update::Event(event) => {
+            let (html, is_reply) =
+                (Item { event: &event, result: None }.to_string(), matches!(event.body, Body::Reply { .. }));
+            json!({"kind": "event", "seq": event.seq, "html": html, "replacesDraft": is_reply})
+        }
+        Update::Draft(draft) => shown.advance(&draft),
+        Update::Output(call, text) => json!({"kind": "output", "call": call, "text": text}),
+        Update::State(state) => json!({"kind": "state", "state": state}),
+    }
 }
 
 /// How much of a draft a page has for good. Only what follows is rendered and sent again, so a long reply costs no

@@ -32,6 +32,7 @@ pub fn routes() -> Router<Services> {
 struct Home {
     user: User,
     agents: Vec<(Agent, Option<Conversation>)>,
+    questions: usize,
     has_provider: bool,
     image: ImageCard,
     shares_kernel: bool,
@@ -61,6 +62,7 @@ async fn show(
     });
     page(&Home {
         agents: rows,
+        questions: agents.approvals(&user.id).await?.len(),
         has_provider: !models.providers(&user.id).await?.is_empty(),
         image: ImageCard { state: machines.images().state(), is_admin: user.is_admin() },
         shares_kernel: machines.isolation() == Isolation::Namespace,

@@ -2,19 +2,23 @@
 
 mod agent;
 mod agent_settings;
+mod approvals;
 mod assets;
 mod checkpoints;
 mod conversation;
-
 mod home;
 mod markdown;
+mod network;
 mod providers;
+mod search;
+mod secrets;
 mod sign_in;
+mod tools;
 mod words;
 
 use askama::Template;
 use axum::Router;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::from_fn_with_state;
 use axum::response::{Html, IntoResponse, Response};
 use tower_sessions::cookie::{SameSite, time};
@@ -37,6 +41,11 @@ pub fn router(services: &Services) -> Router<Services> {
         agent_settings::routes(),
         checkpoints::routes(),
         conversation::routes(),
+        approvals::routes(),
+        network::routes(),
+        secrets::routes(),
+        tools::routes(),
+        search::routes(),
     ];
     let private = screens.into_iter().fold(Router::new(), Router::merge);
     private
@@ -53,6 +62,16 @@ fn html(template: &impl Template) -> Result<String> {
 
 fn page(template: &impl Template) -> Result<Response> {
     html(template).map(|html| Html(html).into_response())
+}
+
+/// A page's script hears what comes of a form from its stream, and needs no page in return.
+fn is_from_script(headers: &HeaderMap) -> bool {
+    headers.contains_key("ingle-script")
+}
+
+/// A field that may be left empty.
+fn filled(field: &str) -> Option<String> {
+    Some(field.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 /// A form again, with what was wrong with it.

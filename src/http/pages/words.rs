@@ -1,7 +1,9 @@
 //! Small ways of putting values into words, for templates.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 
+use crate::agent::Question;
 use crate::ids::Name;
 use crate::machine;
 use crate::store::Time;
@@ -20,7 +22,9 @@ fn segment(name: &Name) -> impl std::fmt::Display + '_ {
 
 /// Errors are worded to follow "error: ". On a page they stand alone.
 pub fn sentence(text: &str) -> String {
-    const OPENERS: [&str; 14] = [
+    const OPENERS: [&str; 16] = [
+        "give",
+        "in",
         "a",
         "an",
         "the",
@@ -86,4 +90,26 @@ pub fn span(seconds: u32) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let (size, unit) = units.into_iter().find(|(size, _)| seconds.is_multiple_of(*size)).unwrap_or((1, "second"));
     format!("{} {unit}{}", seconds / size, if seconds == size { "" } else { "s" })
+}
+
+pub fn size(bytes: &i64) -> String {
+    match *bytes as f64 {
+        ..1e3 => format!("{bytes} B"),
+        size @ ..1e6 => format!("{:.0} kB", size / 1e3),
+        size @ ..1e9 => format!("{:.1} MB", size / 1e6),
+        size => format!("{:.1} GB", size / 1e9),
+    }
+}
+
+pub fn destination(question: &Question) -> String {
+    question.destination().map(|destination| destination.to_string()).unwrap_or_default()
+}
+
+/// What a call was given, by name.
+pub fn arguments(json: &str) -> Vec<(String, String)> {
+    let Ok(Value::Object(arguments)) = serde_json::from_str(json) else {
+        return vec![("arguments".to_owned(), json.to_owned())];
+    };
+    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    arguments.into_iter().map(|(name, value)| (name.replace('_', " "), text(value))).collect()
 }

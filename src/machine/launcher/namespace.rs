@@ -21,9 +21,9 @@ use nix::unistd::{Gid, Pid, Uid};
 use super::files::MachineFiles;
 use super::task::IDS_PER_MACHINE;
 use super::{Launch, Setup, mounts, seccomp};
-use crate::machine::{GUEST_BINARY, folder, image};
+use crate::machine::{GUEST_BINARY, folder, image, outside};
 use crate::sys::Doing;
-use crate::sys::socket::fd_path;
+use crate::sys::socket::{fd_path, pin};
 
 pub fn run(setup: &Setup, launch: &Launch, first_id: u32) -> io::Result<()> {
     let files = MachineFiles::open(setup, launch)?;
@@ -38,13 +38,14 @@ pub fn run(setup: &Setup, launch: &Launch, first_id: u32) -> io::Result<()> {
     let listener =
         UnixListener::bind(fd_path(&files.channel.0).join(folder::GUEST_SOCKET)).doing("open the channel")?;
     nix::sys::stat::umask(mask);
+    let host = pin(&fd_path(&files.channel.0).join(outside::socket_name()))?;
     mounts::enter_stage()?;
 
     let (mut wait_for_mounts, mut mounted) = io::pipe()?;
     let Some(guest) = fork_into_namespaces().doing("make user namespaces")? else {
         drop(mounted);
         wait_for_mounts.read_exact(&mut [0])?;
-        return become_guest(listener);
+        return become_guest(listener, host);
     };
     drop(listener);
     for map in ["uid_map", "gid_map"] {
@@ -76,7 +77,7 @@ fn fork_into_namespaces() -> io::Result<Option<Pid>> {
     Ok((pid != 0).then(|| Pid::from_raw(pid as i32)))
 }
 
-fn become_guest(listener: UnixListener) -> io::Result<()> {
+fn become_guest(listener: UnixListener, host: File) -> io::Result<()> {
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWCGROUP)?;
     nix::unistd::setgroups(&[])?;
     nix::unistd::setgid(Gid::from_raw(0))?;
@@ -88,5 +89,5 @@ fn become_guest(listener: UnixListener) -> io::Result<()> {
     program.set_permissions(fs::Permissions::from_mode(0o500))?;
     let mut guest = Command::new(fd_path(&program));
     guest.arg0("ingle-guest").arg(ingle_guest::NAMESPACE_FLAG).env_clear();
-    Err(guest.stdin(OwnedFd::from(listener)).stdout(io::stderr()).exec()).doing("run the guest agent")
+    Err(guest.stdin(OwnedFd::from(listener)).stdout(host).exec()).doing("run the guest agent")
 }

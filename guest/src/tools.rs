@@ -1,0 +1,31 @@
+//! The `tools` command: this same program, under that name. The host parses its arguments and does the work, so new
+//! tools need no new guest.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+use ingle_guest::protocol::{ToolsCommand, ToolsOutcome};
+
+pub const NAME: &str = "tools";
+pub const SOCKET: &str = "/run/ingle/tools.sock";
+
+pub fn main() -> ExitCode {
+    let outcome = ask().unwrap_or_else(|error| ToolsOutcome {
+        code: 1,
+        stderr: format!("tools: the connection to Ingle was lost, so the outcome is unknown: {error}\n"),
+        ..ToolsOutcome::default()
+    });
+    // Whoever was reading, such as `head`, may have had enough.
+    let _ = io::stdout().write_all(outcome.stdout.as_bytes());
+    let _ = io::stderr().write_all(outcome.stderr.as_bytes());
+    outcome.code.into()
+}
+
+fn ask() -> io::Result<ToolsOutcome> {
+    let arguments = std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect();
+    let (mut host, mut answer) = (UnixStream::connect(SOCKET)?, String::new());
+    host.write_all((serde_json::to_string(&ToolsCommand { arguments })? + "\n").as_bytes())?;
+    BufReader::new(host).read_line(&mut answer)?;
+    Ok(serde_json::from_str(&answer)?)
+}

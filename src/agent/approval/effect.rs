@@ -1,0 +1,132 @@
+//! What an answer does, all in one transaction: what it allows from then on, which other questions that settles, and
+//! which conversations it wakes.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use rusqlite::{Connection, Result};
+
+use super::{Answer, Approval, Question, table};
+use crate::agent::event::{Body, command};
+use crate::agent::powers::{self, Permission};
+use crate::agent::{Agent, log, roster};
+use crate::gateway::{self, Effect, Pattern, Rule, SecretName, Verdict, rules};
+use crate::ids::{ApprovalId, ConversationId};
+use crate::store::Time;
+
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+/// A no stands for this long, so that a program that tries again does not ask again.
+const NO: Duration = Duration::from_secs(600);
+
+/// In case a turn never ends.
+const LONGEST_TURN: Duration = Duration::from_secs(12 * 3600);
+
+/// Gives each of `answered` the answer, and then closes whatever else of the agent's no longer needs asking.
+///
+/// `awaited` are the questions that a program still waits on, and so needs no telling about. Returns the conversations
+/// that have new events.
+pub fn apply(
+    db: &Connection,
+    agent: &Agent,
+    answered: &[Approval],
+    answer: Answer,
+    awaited: &HashSet<ApprovalId>,
+) -> Result<Vec<ConversationId>> {
+    let mut closed = Vec::new();
+    for approval in answered {
+        make_lasting(db, agent, approval, answer)?;
+        table::close(db, approval, answer)?;
+        closed.push((approval.clone(), answer));
+    }
+    let agent = roster::get(db, &agent.id)?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
+    for approval in table::pending_of(db, &agent.id)? {
+        let Some(is_allowed) = standing_answer(db, &agent, &approval)? else { continue };
+        let answer = match answer {
+            _ if !is_allowed => Answer::No,
+            Answer::Hour | Answer::Turn => answer,
+            _ => Answer::Always,
+        };
+        table::close(db, &approval, answer)?;
+        closed.push((approval, answer));
+    }
+
+    let mut news: HashMap<ConversationId, (bool, Vec<String>)> = HashMap::new();
+    for (Approval { id, conversation, call, summary, .. }, answer) in closed {
+        let Some(conversation) = conversation else { continue };
+        let (has_call, to_retry) = news.entry(conversation).or_default();
+        *has_call |= call.is_some();
+        to_retry.extend(Some(summary).filter(|_| call.is_none() && answer.is_yes() && !awaited.contains(&id)));
+    }
+    for (conversation, (has_call, to_retry)) in &news {
+        // Someone who is running commands by hand can try again by hand.
+        let is_by_hand = || {
+            Ok::<_, rusqlite::Error>(log::last_message(db, conversation)?.is_some_and(|text| command(&text).is_some()))
+        };
+        if !to_retry.is_empty() && agent.model.is_some() && !is_by_hand()? {
+            let text = format!("[The user has now allowed you to {}. Try again.]", to_retry.join(", and to "));
+            log::append(db, conversation, &[Body::Resume { text }], None)?;
+        } else if *has_call {
+            log::append(db, conversation, &[], None)?;
+        }
+    }
+    Ok(news.into_keys().collect())
+}
+
+fn make_lasting(db: &Connection, agent: &Agent, approval: &Approval, answer: Answer) -> Result<()> {
+    let (secret, request) = match &approval.question {
+        Question::Connect { .. } => (None, None),
+        Question::Write { secret, request, .. } => (Some(secret.to_string()), Some(request.clone())),
+        Question::Secret { .. } => return Ok(()),
+        Question::Tool { tool, .. } => {
+            let change = powers::change(db, &agent.id, |powers| match answer {
+                Answer::Always => powers.set(tool, Permission::Allow),
+                Answer::Hour => powers.allow_until(tool, Time::now().after(HOUR)),
+                _ => {}
+            });
+            return change.map(drop);
+        }
+    };
+    let Some(destination) = approval.question.destination() else { return Ok(()) };
+    let allow = Rule { secret, ..Rule::new(Effect::Allow, Pattern::around(&destination)) };
+    let rule = match answer {
+        Answer::Once => Rule { once: true, request, ..allow.lasting(HOUR) },
+        Answer::Hour => allow.lasting(HOUR),
+        Answer::Always => allow,
+        Answer::No | Answer::Withdrawn => Rule { effect: Effect::Deny, request, ..allow.lasting(NO) },
+        Answer::Turn => {
+            let scope = approval.conversation.as_ref().map(ToString::to_string);
+            rules::end_scope(db, &agent.machine, scope.as_deref().unwrap_or_default())?;
+            Rule { host: Pattern::the_web(), scope, ..allow.lasting(LONGEST_TURN) }
+        }
+    };
+    rules::insert(db, &agent.machine, &rule)
+}
+
+/// Whether the question would now be allowed or refused without being asked.
+fn standing_answer(db: &Connection, agent: &Agent, approval: &Approval) -> Result<Option<bool>> {
+    let (machine, now) = (&agent.machine, Time::now());
+    let by_rule = |verdict| match verdict {
+        Verdict::Allow(Some(Rule { once: true, .. })) | Verdict::Ask => None,
+        Verdict::Allow(_) => Some(true),
+        Verdict::Deny(_) => Some(false),
+    };
+    let (policy, secrets) = (rules::policy(db, machine)?, gateway::secrets::list(db, machine)?);
+    let secret = |name: &SecretName| secrets.iter().find(|secret| secret.name == *name);
+    Ok(match (&approval.question, approval.question.destination()) {
+        (Question::Write { secret: name, request, .. }, Some(destination)) => match secret(name) {
+            Some(secret) if secret.binding.ask_on_write => {
+                by_rule(policy.on_writing(&destination, name.as_str(), request, now))
+            }
+            other => Some(other.is_some()),
+        },
+        (Question::Tool { tool, .. }, _) => match agent.powers.permission(tool, now) {
+            Permission::Ask => None,
+            permission => Some(permission == Permission::Allow),
+        },
+        (Question::Secret { name, .. }, _) => {
+            secret(name).filter(|secret| secret.updated_at >= approval.created_at).map(|_| true)
+        }
+        (_, destination) => destination.and_then(|destination| by_rule(policy.on_connecting(&destination, now))),
+    })
+}

@@ -1,0 +1,235 @@
+//! Approvals: questions to the user, which wait in the database for as long as they must.
+//!
+//! ```text
+//!  asked ──once, hour, always, turn──► what waits goes on. If nothing waits any more, the turn is told to try again
+//!    ├─ no ──► what waits is refused
+//!    ├─ a rule, a secret or a setting decides it ──► the same, with no answer of its own
+//!    └─ a tool call's turn is stopped, or gets a message ──► withdrawn
+//! ```
+//!
+//! A model's tool call waits without end, because its turn is only a log. A connection or a `tools` command is a process
+//! that can't, so it is refused after a while, and its question stays.
+
+mod effect;
+mod question;
+pub(super) mod table;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, Weak};
+
+use rusqlite::Connection;
+use secrecy::SecretString;
+use tokio::sync::watch;
+
+pub use self::question::{Answer, Question};
+pub use self::table::Approval;
+use super::event::{Seq, ToolCall};
+use super::powers::Permission;
+use super::{Agent, Agents, Error, State, log, roster};
+use crate::gateway::{Effect, Rule};
+use crate::ids::{ApprovalId, ConversationId, UserId};
+use crate::store::Time;
+use crate::sys::lock;
+
+/// For each agent, apart from those that its model's calls wait on.
+const MOST_PENDING: usize = 50;
+
+#[derive(Default)]
+pub(super) struct Waiters {
+    by_question: Mutex<HashMap<ApprovalId, Weak<()>>>,
+    answers: watch::Sender<()>,
+}
+
+/// While this is kept, a program waits for the answer.
+pub(super) struct Asked {
+    id: ApprovalId,
+    _waiting: Arc<()>,
+}
+
+impl Waiters {
+    fn join(&self, id: ApprovalId) -> Asked {
+        let mut all = lock(&self.by_question);
+        all.retain(|_, waiting| waiting.strong_count() > 0);
+        let waiting = all.get(&id).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(id.clone(), Arc::downgrade(&waiting));
+        Asked { id, _waiting: waiting }
+    }
+
+    /// The model has been promised word of the answer, whoever else still waits for it.
+    pub fn forget(&self, id: &ApprovalId) {
+        lock(&self.by_question).remove(id);
+    }
+
+    fn awaited(&self) -> HashSet<ApprovalId> {
+        lock(&self.by_question)
+            .iter()
+            .filter(|(_, waiting)| waiting.strong_count() > 0)
+            .map(|(id, _)| id.clone())
+            .collect()
+    }
+}
+
+/// Asks about a call that has just been logged, if its tool is one that asks.
+pub(super) fn gate(
+    db: &Connection,
+    agent: &Agent,
+    conversation: &ConversationId,
+    seq: Seq,
+    call: &ToolCall,
+) -> rusqlite::Result<()> {
+    if agent.powers.permission(&call.name, Time::now()) == Permission::Ask {
+        let question = Question::Tool { tool: call.name.clone(), arguments: call.arguments.clone() };
+        table::insert(db, agent, Some(conversation), Some(seq), question)?;
+    }
+    Ok(())
+}
+
+/// Withdraws the questions that a conversation's calls wait on.
+pub(super) fn withdraw(db: &Connection, agent: &Agent, conversation: &ConversationId) -> rusqlite::Result<()> {
+    let is_its_own =
+        |approval: &&Approval| approval.call.is_some() && approval.conversation.as_ref() == Some(conversation);
+    table::pending_of(db, &agent.id)?
+        .iter()
+        .filter(is_its_own)
+        .try_for_each(|approval| table::close(db, approval, Answer::Withdrawn))
+}
+
+impl Agents {
+    /// Those that wait, the oldest first.
+    pub async fn approvals(&self, owner: &UserId) -> Result<Vec<Approval>, Error> {
+        let owner = owner.clone();
+        Ok(self.0.store.read(move |db| table::pending_for(db, &owner)).await?)
+    }
+
+    pub async fn approval(&self, owner: &UserId, id: &str) -> Result<Approval, Error> {
+        let (owner, id) = (owner.clone(), id.parse().map_err(|_| Error::NoSuchApproval)?);
+        self.0.store.read(move |db| table::get(db, &owner, &id)).await?.ok_or(Error::NoSuchApproval)
+    }
+
+    /// Gives one answer to questions of one agent. Any that have been answered meanwhile keep the answer that they have.
+    pub async fn decide(&self, approvals: Vec<Approval>, answer: Answer) -> Result<(), Error> {
+        let pending: Vec<_> = approvals.iter().filter(|approval| approval.answer.is_none()).collect();
+        let Some(agent) = pending.first().map(|approval| approval.agent_id.clone()) else {
+            return Err(Error::Answered);
+        };
+        let fits_a_turn =
+            |approval: &&Approval| approval.conversation.is_some() && approval.question.is_about_the_web();
+        let chosen: Vec<_> =
+            pending.into_iter().filter(|approval| answer != Answer::Turn || fits_a_turn(approval)).collect();
+        match answer {
+            Answer::Withdrawn => return Err(Error::Invalid("an answer is once, hour, always, turn or no")),
+            _ if chosen.is_empty() => {
+                return Err(Error::Invalid(
+                    "only a conversation's question about a web site can be allowed for a turn",
+                ));
+            }
+            _ if answer.is_yes()
+                && chosen.iter().any(|approval| matches!(approval.question, Question::Secret { .. })) =>
+            {
+                return Err(Error::Invalid(
+                    "a request for a secret is granted by giving its value, on the page or with `ingle secret set`",
+                ));
+            }
+            _ => {}
+        }
+        let ids = chosen.into_iter().map(|approval| approval.id.clone()).collect();
+        let agent = self.0.store.read(move |db| roster::get(db, &agent)).await?.ok_or(Error::NoSuchApproval)?;
+        self.apply(agent, ids, answer).await
+    }
+
+    /// Grants a request for a secret, and lets the agent reach the hosts that the request named.
+    pub async fn give_secret(&self, owner: &UserId, approval: Approval, value: &SecretString) -> Result<(), Error> {
+        let (Question::Secret { name, binding, .. }, None) = (approval.question, approval.answer) else {
+            return Err(Error::Answered);
+        };
+        let (agent, gateway) = (self.find(owner, approval.agent.as_str()).await?, &self.0.gateway);
+        crate::gateway::secrets::clean(value)?;
+        for hosts in &binding.hosts {
+            // An address on the LAN is not the owner's to allow, and may have been allowed by an admin.
+            let _ = gateway.add_rule(&agent.machine, Rule::new(Effect::Allow, hosts.clone())).await;
+        }
+        Ok(gateway.set_secret(owner, &agent.machine, name, value, binding).await.map(drop)?)
+    }
+
+    /// Closes the questions that a change of the agent's rules, secrets or settings has decided.
+    pub(super) async fn settle_approvals(&self, agent: Agent) -> Result<(), Error> {
+        self.apply(agent, HashSet::new(), Answer::Always).await
+    }
+
+    async fn apply(&self, agent: Agent, ids: HashSet<ApprovalId>, answer: Answer) -> Result<(), Error> {
+        let (agents, machine, awaited) = (self.clone(), agent.machine.clone(), self.0.waiters.awaited());
+        // A task of its own, so that a client that hangs up can't leave an answer stored with nothing woken by it.
+        let task = tokio::spawn(async move {
+            let write = agents.0.store.write(move |db| {
+                let mut answered = table::pending_of(db, &agent.id)?;
+                answered.retain(|approval| ids.contains(&approval.id));
+                effect::apply(db, &agent, &answered, answer, &awaited)
+            });
+            for conversation in write.await? {
+                agents.nudge(&conversation);
+            }
+            agents.0.gateway.announce(&machine);
+            agents.0.waiters.answers.send_replace(());
+            agents.0.machines.work_ended(&machine);
+            Ok(())
+        });
+        task.await.map_err(|_| Error::Interrupted)?
+    }
+
+    /// Asks for a program in the agent's machine, in the conversation that is most likely to have started it. `None`
+    /// if the agent has too many questions open.
+    pub(super) async fn ask(&self, agent: &Agent, question: Question) -> Result<Option<Asked>, Error> {
+        let (agents, agent) = (self.clone(), agent.clone());
+        let task = tokio::spawn(async move {
+            let (machine, running) = (agent.machine.clone(), agents.0.calls.latest_conversation(&agent.machine));
+            let write = agents.0.store.write(move |db| {
+                let conversation = running.or(log::unfinished(db, State::Working, Some(&agent.id))?.pop());
+                let mut pending = table::pending_of(db, &agent.id)?;
+                pending.retain(|other| other.call.is_none());
+                let is_same = |other: &&Approval| {
+                    (conversation.is_none() || other.conversation == conversation)
+                        && other.question.is_same_as(&question)
+                };
+                Ok(match pending.iter().find(is_same) {
+                    Some(same) => Some((same.id.clone(), None)),
+                    None if pending.len() >= MOST_PENDING => None,
+                    None => {
+                        let id = table::insert(db, &agent, conversation.as_ref(), None, question)?;
+                        let last = conversation.as_ref().map(|id| log::position(db, id)).transpose()?.flatten();
+                        Some((id, conversation.zip(last)))
+                    }
+                })
+            });
+            let Some((id, news)) = write.await? else { return Ok(None) };
+            agents.0.calls.tell_of_question(&machine, &id);
+            let asked = agents.0.waiters.join(id);
+            if let Some((conversation, (seq, _))) = news {
+                agents.0.hub.join(&conversation).announce(seq);
+            }
+            Ok(Some(asked))
+        });
+        task.await.map_err(|_| Error::Interrupted)?
+    }
+
+    /// Whether a `tools` command may go on. `None` if the user has not answered in time.
+    pub(super) async fn seek_leave(&self, agent: &Agent, question: Question) -> Result<Option<bool>, Error> {
+        let spend = async || {
+            let (agent, question) = (agent.id.clone(), question.clone());
+            self.0.store.write(move |db| table::spend(db, &agent, &question, Time::now().before(effect::HOUR))).await
+        };
+        if spend().await? {
+            return Ok(Some(true));
+        }
+        let mut answers = self.0.waiters.answers.subscribe();
+        let Some(asked) = self.ask(agent, question.clone()).await? else { return Ok(Some(false)) };
+        let deadline = tokio::time::Instant::now() + self.0.gateway.approval_wait();
+        while tokio::time::timeout_at(deadline, answers.changed()).await.is_ok() {
+            match self.approval(&agent.owner, asked.id.as_str()).await?.answer {
+                Some(Answer::Once) => return Ok(Some(spend().await?)),
+                Some(answer) => return Ok(Some(answer.is_yes())),
+                None => {}
+            }
+        }
+        Ok(None)
+    }
+}

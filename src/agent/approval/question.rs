@@ -1,0 +1,102 @@
+//! What an approval asks, and how it can be answered. Both are stored, in rows and in events.
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::tools;
+use crate::gateway::{Binding, Destination, Host, SecretName, WEB_PORTS, Wish};
+
+/// Later versions will add kinds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Question {
+    Connect {
+        host: Host,
+        port: u16,
+    },
+    /// A request that is neither a GET nor a HEAD, with a secret that asks first.
+    Write {
+        host: Host,
+        port: u16,
+        secret: SecretName,
+        request: String,
+    },
+    Tool {
+        tool: String,
+        arguments: String,
+    },
+    /// It is granted by setting a secret of this name.
+    Secret {
+        name: SecretName,
+        binding: Binding,
+        reason: String,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Once,
+    Hour,
+    Always,
+    /// The whole public web, until the conversation's turn ends.
+    Turn,
+    No,
+    /// The user stopped the turn or wrote to it, instead of answering. It can't be given.
+    Withdrawn,
+}
+
+impl Answer {
+    pub fn is_yes(self) -> bool {
+        !matches!(self, Self::No | Self::Withdrawn)
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Once => "Allowed once",
+            Self::Hour => "Allowed for an hour",
+            Self::Always => "Allowed",
+            Self::Turn => "Allowed for this turn",
+            Self::No => "Refused",
+            Self::Withdrawn => "Withdrawn",
+        }
+    }
+}
+
+impl From<Wish> for Question {
+    fn from(wish: Wish) -> Self {
+        match wish {
+            Wish::Connect(Destination { host, port }) => Self::Connect { host, port },
+            Wish::Write { destination: Destination { host, port }, secret, request } => {
+                Self::Write { host, port, secret, request }
+            }
+        }
+    }
+}
+
+impl Question {
+    pub fn destination(&self) -> Option<Destination> {
+        let (Self::Connect { host, port } | Self::Write { host, port, .. }) = self else { return None };
+        Some(Destination { host: host.clone(), port: *port })
+    }
+
+    pub fn is_about_the_web(&self) -> bool {
+        matches!(self, Self::Connect { port, .. } if WEB_PORTS.contains(port))
+    }
+
+    /// Whether one answer does for both.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        let host = |question: &Self| question.destination().map(|destination| destination.host);
+        self == other || self.is_about_the_web() && other.is_about_the_web() && host(self) == host(other)
+    }
+
+    /// It follows "wants to".
+    pub fn words(&self) -> String {
+        let destination = self.destination().map(|destination| destination.to_string()).unwrap_or_default();
+        match self {
+            Self::Connect { .. } => format!("connect to {destination}"),
+            Self::Write { secret, request, .. } => format!("send {request} to {destination} with {secret}"),
+            Self::Tool { tool, arguments } => format!("use {tool}: {}", tools::gist(arguments)),
+            Self::Secret { name, binding, .. } => format!("have the secret {name} for {}", binding.host_list()),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The `approvals` table. A row and its conversation's event change in one transaction.
+
+use rusqlite::{Connection, Result, Row, params};
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Question};
+use crate::agent::event::{Body, Seq};
+use crate::agent::{Agent, log};
+use crate::ids::{AgentId, ApprovalId, ConversationId, Name, UserId};
+use crate::store::{Json, Sql, Time, value};
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Approval {
+    pub id: ApprovalId,
+    pub agent_id: AgentId,
+    pub agent: Name,
+    /// Null if no conversation was working when it was asked.
+    pub conversation: Option<ConversationId>,
+    /// The `seq` of the tool call that waits for it, if one does.
+    pub call: Option<u32>,
+    pub question: Question,
+    /// The question in a few words.
+    pub summary: String,
+    pub created_at: Time,
+    /// Null while it waits.
+    pub answer: Option<Answer>,
+}
+
+const SELECT: &str = "SELECT a.id, agent_id, name, conversation_id, call, question, a.created_at, answer
+    FROM approvals a JOIN agents ON agents.id = agent_id";
+
+fn parse(row: &Row) -> Result<Approval> {
+    let (id, agent_id, agent, conversation, call, Json(question), created_at, answer) = row.try_into()?;
+    let (summary, answer) = (Question::words(&question), Option::map(answer, |Json(answer)| answer));
+    Ok(Approval { id, agent_id, agent, conversation, call, question, summary, created_at, answer })
+}
+
+pub fn get(db: &Connection, owner: &UserId, id: &ApprovalId) -> Result<Option<Approval>> {
+    db.first(&format!("{SELECT} WHERE a.owner_id = ? AND a.id = ?"), params![owner, id], parse)
+}
+
+/// The oldest first.
+pub fn pending_for(db: &Connection, owner: &UserId) -> Result<Vec<Approval>> {
+    db.all(&format!("{SELECT} WHERE a.owner_id = ? AND answer IS NULL ORDER BY a.rowid"), [owner], parse)
+}
+
+pub fn pending_of(db: &Connection, agent: &AgentId) -> Result<Vec<Approval>> {
+    db.all(&format!("{SELECT} WHERE agent_id = ? AND answer IS NULL ORDER BY a.rowid"), [agent], parse)
+}
+
+pub fn insert(
+    db: &Connection,
+    agent: &Agent,
+    conversation: Option<&ConversationId>,
+    call: Option<Seq>,
+    question: Question,
+) -> Result<ApprovalId> {
+    let id = ApprovalId::random();
+    let values = params![id, agent.owner, agent.id, conversation, call, Json(&question), Time::now()];
+    db.run("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL, 0)", values)?;
+    if let Some(conversation) = conversation {
+        log::note(db, conversation, Body::Question { approval: id.clone(), call, question })?;
+    }
+    Ok(id)
+}
+
+pub fn close(db: &Connection, approval: &Approval, answer: Answer) -> Result<()> {
+    let is_unspent =
+        answer == Answer::Once && approval.call.is_none() && matches!(approval.question, Question::Tool { .. });
+    let sql = "UPDATE approvals SET answer = ?, answered_at = ?, is_unspent = ? WHERE id = ?";
+    db.run(sql, params![Json(answer), Time::now(), is_unspent, approval.id])?;
+    let Some(conversation) = &approval.conversation else { return Ok(()) };
+    log::note(
+        db,
+        conversation,
+        Body::Answer { approval: approval.id.clone(), answer, summary: approval.summary.clone() },
+    )
+}
+
+/// Uses up a `once` that was given for just this question after `since`, if there is one.
+pub fn spend(db: &Connection, agent: &AgentId, question: &Question, since: Time) -> Result<bool> {
+    let sql = "UPDATE approvals SET is_unspent = 0 WHERE id = (SELECT id FROM approvals
+        WHERE agent_id = ? AND answer = 'once' AND is_unspent AND question = ? AND answered_at >= ?) RETURNING id";
+    Ok(db.first(sql, params![agent, Json(question), since], value::<ApprovalId>)?.is_some())
+}

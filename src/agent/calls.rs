@@ -1,0 +1,58 @@
+//! The tool calls that are running now.
+//!
+//! A program that is refused a connection often says only that it was reset. The gateway knows why, but not for whom, so
+//! every call that is running in that machine hears it, and adds it to its result.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::ids::{ApprovalId, ConversationId, MachineId};
+use crate::sys::lock;
+
+/// Of each kind, for one call.
+const MOST_HEARD: usize = 50;
+
+#[derive(Default)]
+pub struct Calls(Mutex<Vec<Weak<Running>>>);
+
+pub struct Running {
+    machine: MachineId,
+    conversation: ConversationId,
+    pub refusals: Mutex<Vec<String>>,
+    pub questions: Mutex<Vec<ApprovalId>>,
+}
+
+impl Calls {
+    /// It counts as running until this is dropped.
+    pub fn begin(&self, machine: &MachineId, conversation: &ConversationId) -> Arc<Running> {
+        let (refusals, questions) = Default::default();
+        let running =
+            Arc::new(Running { machine: machine.clone(), conversation: conversation.clone(), refusals, questions });
+        let mut all = lock(&self.0);
+        all.retain(|call| call.strong_count() > 0);
+        all.push(Arc::downgrade(&running));
+        running
+    }
+
+    pub fn latest_conversation(&self, machine: &MachineId) -> Option<ConversationId> {
+        self.in_machine(machine).last().map(|call| call.conversation.clone())
+    }
+
+    pub fn tell_of_refusal(&self, machine: &MachineId, words: &str) {
+        self.in_machine(machine).iter().for_each(|call| hear(&call.refusals, words.to_owned()));
+    }
+
+    pub fn tell_of_question(&self, machine: &MachineId, id: &ApprovalId) {
+        self.in_machine(machine).iter().for_each(|call| hear(&call.questions, id.clone()));
+    }
+
+    fn in_machine(&self, machine: &MachineId) -> Vec<Arc<Running>> {
+        lock(&self.0).iter().filter_map(Weak::upgrade).filter(|call| call.machine == *machine).collect()
+    }
+}
+
+fn hear<T: PartialEq>(heard: &Mutex<Vec<T>>, news: T) {
+    let mut heard = lock(heard);
+    if heard.len() < MOST_HEARD && !heard.contains(&news) {
+        heard.push(news);
+    }
+}

@@ -1,0 +1,45 @@
+//! What the gateway asks of whoever owns a machine.
+
+use async_trait::async_trait;
+
+use super::{Agent, Agents, roster, tools};
+use crate::gateway::{Grant, Keeper, Waiting, Wish};
+use crate::ids::MachineId;
+use crate::machine::Line;
+
+impl Agents {
+    pub(super) async fn with_machine(&self, machine: &MachineId) -> Option<Agent> {
+        let machine = machine.clone();
+        logged(self.0.store.read(move |db| roster::with_machine(db, &machine)).await)?
+    }
+}
+
+#[async_trait]
+impl Keeper for Agents {
+    async fn ask(&self, machine: &MachineId, wish: Wish) -> Option<Waiting> {
+        Some(Box::new(logged(self.ask(&self.with_machine(machine).await?, wish.into()).await)??))
+    }
+
+    fn tell(&self, machine: &MachineId, words: &str) {
+        self.0.calls.tell_of_refusal(machine, words);
+    }
+
+    async fn changed(&self, machine: &MachineId) {
+        if let Some(agent) = self.with_machine(machine).await {
+            logged(self.settle_approvals(agent).await);
+        }
+    }
+
+    async fn grant(&self, machine: &MachineId) -> Option<Grant> {
+        let agent = self.with_machine(machine).await?;
+        Some(Grant { account: agent.account(), models: agent.model.into_iter().chain(agent.powers.models).collect() })
+    }
+
+    async fn serve_tools(&self, machine: &MachineId, line: &mut Line) {
+        tools::command::serve(self, machine, line).await;
+    }
+}
+
+fn logged<T>(outcome: Result<T, impl std::fmt::Display>) -> Option<T> {
+    outcome.inspect_err(|error| tracing::error!("{error}")).ok()
+}

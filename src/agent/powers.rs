@@ -1,0 +1,65 @@
+//! What an agent may do without asking, apart from what its egress policy says.
+
+use std::collections::BTreeMap;
+
+use rusqlite::{Connection, params};
+use serde::{Deserialize, Serialize};
+
+use crate::ids::AgentId;
+use crate::model::ModelRef;
+use crate::store::{Json, Sql, Time, value};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Permission {
+    #[default]
+    Allow,
+    Ask,
+    Deny,
+}
+
+/// This is the stored format.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Powers {
+    tools: BTreeMap<String, Permission>,
+    /// For tools that ask, when the user has said yes for a while.
+    allowed_until: BTreeMap<String, Time>,
+    /// Models that programs in its machine may call, besides its own.
+    pub models: Vec<ModelRef>,
+}
+
+impl Powers {
+    /// As the user has set it.
+    pub fn setting(&self, tool: &str) -> Permission {
+        self.tools.get(tool).copied().unwrap_or_default()
+    }
+
+    /// For every tool.
+    pub fn settings(&self) -> BTreeMap<String, Permission> {
+        super::tools::ALL.iter().map(|tool| (tool.name.to_owned(), self.setting(tool.name))).collect()
+    }
+
+    pub fn permission(&self, tool: &str, now: Time) -> Permission {
+        match self.setting(tool) {
+            Permission::Ask if self.allowed_until.get(tool).is_some_and(|end| now <= *end) => Permission::Allow,
+            setting => setting,
+        }
+    }
+
+    pub(super) fn set(&mut self, tool: &str, permission: Permission) {
+        self.tools.insert(tool.to_owned(), permission);
+        self.allowed_until.remove(tool);
+    }
+
+    pub(super) fn allow_until(&mut self, tool: &str, end: Time) {
+        self.allowed_until.insert(tool.to_owned(), end);
+    }
+}
+
+pub(super) fn change(db: &Connection, agent: &AgentId, change: impl FnOnce(&mut Powers)) -> rusqlite::Result<Powers> {
+    let stored = db.first("SELECT powers FROM agents WHERE id = ?", [agent], value)?;
+    let mut powers = stored.map(|Json(powers)| powers).unwrap_or_default();
+    change(&mut powers);
+    db.run("UPDATE agents SET powers = ? WHERE id = ?", params![Json(&powers), agent]).map(|_| powers)
+}

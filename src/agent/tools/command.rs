@@ -1,0 +1,151 @@
+//! The `tools` command, whose arguments come from the machine and are parsed here.
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use ingle_guest::protocol::{ToolsCommand, ToolsOutcome};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+
+use super::registry::{ALL, Kind, Parameter, Tool, Work};
+use super::{Failed, denied};
+use crate::agent::{Agents, Permission, Question};
+use crate::ids::MachineId;
+use crate::machine::Line;
+use crate::store::Time;
+
+const LONGEST_COMMAND: u64 = 128 << 10;
+
+/// The first word of each tool's name, and what those tools are for.
+const GROUPS: [(&str, &str); 2] =
+    [("web", "Read and search the web"), ("secret", "Use the user's credentials without holding them")];
+
+const ADVICE: &str = "Programs such as curl, git, pip and apt reach the network as they are. \
+    The user may be asked about a host first, and a connection waits a while for the answer.";
+
+pub async fn serve(agents: &Agents, machine: &MachineId, line: &mut Line) {
+    let mut request = Vec::new();
+    let _ = BufReader::new((&mut *line).take(LONGEST_COMMAND)).read_until(b'\n', &mut request).await;
+    let outcome = match serde_json::from_slice(&request) {
+        Ok(ToolsCommand { arguments }) => tokio::select! {
+            outcome = run(agents, machine, arguments) => outcome,
+            // It has been killed.
+            _ = line.read_u8() => return,
+        },
+        Err(_) => ToolsOutcome {
+            code: 2,
+            stderr: "Error: the arguments are over 128 KiB.\n".to_owned(),
+            ..Default::default()
+        },
+    };
+    let answer = serde_json::to_string(&outcome).unwrap_or_default() + "\n";
+    let _ = line.write_all(answer.as_bytes()).await.and(line.shutdown().await);
+}
+
+async fn run(agents: &Agents, machine: &MachineId, arguments: Vec<String>) -> ToolsOutcome {
+    let printing = |code, text: String| {
+        let text = if text.ends_with('\n') { text } else { text + "\n" };
+        let (stdout, stderr) = if code == 0 { (text, String::new()) } else { (String::new(), text) };
+        ToolsOutcome { code, stdout, stderr }
+    };
+    match parse(arguments) {
+        Ok((tool, arguments)) => match call(agents, machine, tool, arguments).await {
+            Ok(text) => printing(0, text),
+            Err(Failed(text)) => printing(1, text),
+        },
+        Err(help) => printing(help.exit_code() as u8, help.render().to_string()),
+    }
+}
+
+async fn call(agents: &Agents, machine: &MachineId, tool: &Tool, arguments: Value) -> Result<String, Failed> {
+    let (Some(agent), Work::Host(work)) = (agents.with_machine(machine).await, tool.work) else {
+        return Err(Failed("Error: this machine has no agent.".to_owned()));
+    };
+    match agent.powers.permission(tool.name, Time::now()) {
+        Permission::Allow => {}
+        Permission::Deny => return Err(denied(tool)),
+        Permission::Ask => {
+            let question = Question::Tool { tool: tool.name.to_owned(), arguments: arguments.to_string() };
+            match agents.seek_leave(&agent, question).await? {
+                Some(true) => {}
+                Some(false) => return Err(Failed("The user did not allow this.".to_owned())),
+                None => {
+                    return Err(Failed(
+                        "Nothing was done: the user has been asked, and has not answered yet.".to_owned(),
+                    ));
+                }
+            }
+        }
+    }
+    work(agents, &agent, arguments).await
+}
+
+fn parse(arguments: Vec<String>) -> Result<(&'static Tool, Value), clap::Error> {
+    let mut command = command();
+    let matches = command.try_get_matches_from_mut(["tools".to_owned()].into_iter().chain(arguments))?;
+    let chosen = matches.subcommand().and_then(|(group, matches)| {
+        let (verb, matches) = matches.subcommand()?;
+        Some((ALL.iter().find(|tool| tool.name.split_once('_') == Some((group, verb)))?, matches))
+    });
+    let (tool, matches) =
+        chosen.ok_or_else(|| command.error(clap::error::ErrorKind::MissingSubcommand, "name a tool"))?;
+    Ok((
+        tool,
+        tool.parameters.iter().filter_map(|parameter| Some((parameter.name, value(parameter, matches)?))).collect(),
+    ))
+}
+
+fn command() -> Command {
+    let parent =
+        |name, about| Command::new(name).about(about).arg_required_else_help(true).disable_help_subcommand(true);
+    let mut overview = Vec::new();
+    let groups = GROUPS.map(|(group, about)| {
+        let tools = ALL.iter().filter_map(|tool| Some((tool.name.strip_prefix(group)?.strip_prefix('_')?, tool)));
+        parent(group, about).subcommands(tools.map(|(verb, tool)| {
+            let mut command = Command::new(verb).about(tool.description).args(tool.parameters.iter().map(argument));
+            let usage = command.render_usage().to_string().replace("Usage:", group);
+            overview.push(format!("  tools {usage}\n      {}", tool.description));
+            command
+        }))
+    });
+    let help = format!(
+        "What Ingle can do for programs in this machine:\n\n{}\n\nAdd --help to any of them for its options.\n\n{ADVICE}\n",
+        overview.join("\n")
+    );
+    parent("tools", "").subcommands(groups).override_help(help).term_width(100)
+}
+
+fn argument(parameter: &Parameter) -> Arg {
+    let argument = Arg::new(parameter.name).help(parameter.help).required(parameter.is_required);
+    let is_positional = parameter.is_required && parameter.kind != Kind::List;
+    let argument = if is_positional { argument } else { argument.long(parameter.name) };
+    match parameter.kind {
+        Kind::Text => argument,
+        Kind::Words => argument.num_args(1..),
+        Kind::List => argument.action(ArgAction::Append),
+        Kind::Integer => argument.value_name("N").value_parser(clap::value_parser!(u32)),
+        Kind::Flag => argument.action(ArgAction::SetTrue),
+    }
+}
+
+fn value(Parameter { name, kind, .. }: &Parameter, matches: &ArgMatches) -> Option<Value> {
+    let texts = || matches.get_many::<String>(name).map(|texts| texts.map(String::as_str).collect::<Vec<_>>());
+    match kind {
+        Kind::Text | Kind::Words => texts().map(|words| words.join(" ").into()),
+        Kind::List => texts().map(Into::into),
+        Kind::Integer => matches.get_one::<u32>(name).map(|number| (*number).into()),
+        Kind::Flag => matches.get_flag(name).then_some(true.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_tool_that_works_on_the_host_is_in_the_help() {
+        command().debug_assert();
+        let help = command().render_help().to_string();
+        for tool in ALL.iter().filter(|tool| matches!(tool.work, Work::Host(_))) {
+            assert!(help.contains(&format!("tools {}", tool.name.replace('_', " "))), "{help}");
+        }
+    }
+}

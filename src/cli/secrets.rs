@@ -1,0 +1,90 @@
+//! `ingle secret`.
+
+use anyhow::Result;
+use reqwest::Method;
+use serde_json::json;
+
+use super::client::Client;
+use super::hidden;
+use super::output::{self, Output};
+use crate::gateway::{Effect, Mode, Pattern, Secret, SecretName};
+use crate::http::api::egress::Egress;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Set a secret, whose value is read from standard input. In the machine, $NAME is a placeholder for it
+    Set {
+        name: SecretName,
+        /// An agent that may use it. It can be given more than once
+        #[arg(long = "agent", required = true, value_name = "AGENT")]
+        agents: Vec<String>,
+        /// A host that it may be sent to. It can be given more than once
+        #[arg(long = "host", required = true, value_name = "HOST")]
+        hosts: Vec<Pattern>,
+        /// The header in which the placeholder is swapped [default: Authorization]
+        #[arg(long, value_name = "NAME")]
+        header: Option<String>,
+        /// The query parameter in which it is swapped instead
+        #[arg(long, value_name = "NAME", conflicts_with = "header")]
+        query: Option<String>,
+        /// Ask before it is sent with any method but GET and HEAD
+        #[arg(long)]
+        ask_on_write: bool,
+    },
+    /// List an agent's secrets. Their values can't be shown
+    List {
+        #[arg(long)]
+        agent: String,
+    },
+    /// Take a secret from an agent, and end its connections to that secret's hosts
+    Remove {
+        name: String,
+        #[arg(long)]
+        agent: String,
+    },
+}
+
+pub async fn run(client: Client, output: Output, command: Command) -> Result<()> {
+    match command {
+        Command::Set { name, agents, hosts, header, query, ask_on_write } => {
+            // First, so that a mistyped agent is found before the value is asked for.
+            for agent in &agents {
+                let Egress { policy, .. } = client.get(&["agents", agent, "egress"]).await?;
+                let is_allowed = |host: &&Pattern| {
+                    policy.rules.iter().any(|rule| rule.effect == Effect::Allow && rule.host.hosts == host.hosts)
+                };
+                for host in hosts.iter().filter(|host| policy.mode == Mode::Listed && !is_allowed(host)) {
+                    output::note(format_args!(
+                        "A secret allows no host by itself. {agent} may also need: ingle egress allow AGENT '{host}'"
+                    ));
+                }
+            }
+            let value = hidden::read(&format!("The value of {name}"))?;
+            let new =
+                json!({"value": value, "hosts": hosts, "header": header, "query": query, "ask_on_write": ask_on_write});
+            for agent in &agents {
+                client.call::<Secret>(Method::PUT, &["agents", agent, "secrets", name.as_str()], &new).await?;
+            }
+            output.result(
+                &json!({"name": name, "agents": agents, "hosts": hosts}),
+                format_args!("Set {name} for {}.", agents.join(", ")),
+            )
+        }
+        Command::List { agent } => output.table(
+            &client.list(&["agents", &agent, "secrets"]).await?,
+            ["NAME", "HOSTS", "IN", "WRITING"],
+            |Secret { name, binding, .. }| {
+                [
+                    name.to_string(),
+                    binding.host_list(),
+                    binding.place(),
+                    if binding.ask_on_write { "asks" } else { "allowed" }.to_owned(),
+                ]
+            },
+        ),
+        Command::Remove { name, agent } => {
+            client.order(Method::DELETE, &["agents", &agent, "secrets", &name]).await?;
+            output.result(&json!({"removed": name}), format_args!("Removed {name}."))
+        }
+    }
+}

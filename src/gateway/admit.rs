@@ -1,0 +1,285 @@
+//! From a destination to a connection: the policy, perhaps the user, the address guard, and the dial, in that order. So a
+//! name that is not allowed is never even looked up.
+
+use std::sync::Arc;
+
+use ingle_guest::line::Traffic;
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+use super::guard::{self, Obstacle, Vetted};
+use super::host::{Destination, Host, Hosts, Pattern, WEB_PORTS};
+use super::log::{Decision, Key};
+use super::policy::{Policy, Rule, Verdict};
+use super::secrets::{self, Sealed, SecretName};
+use super::{Gateway, Post, Wish, rules};
+use crate::ids::MachineId;
+use crate::store::Time;
+
+const DEBIAN: [&str; 2] = ["deb.debian.org", "security.debian.org"];
+
+#[derive(Debug, Clone)]
+pub struct Refusal {
+    pub decision: Decision,
+    /// For the log.
+    pub rule: String,
+    /// For the agent. It follows "was refused:".
+    pub why: String,
+}
+
+impl Refusal {
+    pub fn blocked(why: impl Into<String>) -> Self {
+        let why = why.into();
+        Self { decision: Decision::Blocked, rule: why.clone(), why }
+    }
+
+    pub fn failed(why: impl ToString) -> Self {
+        Self { decision: Decision::Failed, ..Self::blocked(why.to_string()) }
+    }
+
+    fn denied(rule: Option<&Rule>) -> Self {
+        let why = match rule {
+            None => "it is not on this agent's list of allowed hosts".to_owned(),
+            Some(Rule { expires_at: Some(_), .. }) => "the user said no".to_owned(),
+            Some(rule) => format!("the user's rule is \"{}\"", rule.words()),
+        };
+        Self { decision: Decision::Denied, rule: rule.map_or("not listed".to_owned(), Rule::words), why }
+    }
+
+    pub fn unanswered() -> Self {
+        let why = "the user has been asked, and has not answered yet. You will be told if they allow it, so do not keep trying";
+        Self { decision: Decision::Unanswered, rule: "waiting for the user".to_owned(), why: why.to_owned() }
+    }
+}
+
+impl From<Obstacle> for Refusal {
+    fn from(obstacle: Obstacle) -> Self {
+        match obstacle {
+            Obstacle::Private => Self {
+                why: format!("{obstacle}, and only an admin can name a LAN service"),
+                ..Self::blocked("a private address")
+            },
+            _ => Self::failed(obstacle),
+        }
+    }
+}
+
+/// A machine's wish to reach one destination, from now on.
+#[derive(Clone)]
+pub struct Errand {
+    pub gateway: Gateway,
+    pub machine: MachineId,
+    pub destination: Destination,
+    began: Time,
+    post: Arc<Post>,
+    /// Has seen no change since `began`.
+    changes: watch::Receiver<()>,
+}
+
+/// How the policy lets an errand go.
+#[derive(Clone, PartialEq)]
+pub struct Terms {
+    rule: Option<Rule>,
+    is_mirror: bool,
+    /// Nothing but its being the mirror allows it.
+    is_mirror_alone: bool,
+    pub secrets: Vec<Sealed>,
+}
+
+impl Terms {
+    pub fn ca(&self) -> Option<&str> {
+        self.rule.as_ref()?.ca.as_deref()
+    }
+
+    fn to(&self) -> Option<std::net::SocketAddr> {
+        self.rule.as_ref()?.to
+    }
+}
+
+impl Errand {
+    pub fn new(gateway: &Gateway, machine: &MachineId, destination: Destination) -> Self {
+        let post = gateway.post(machine);
+        let changes = post.changes.subscribe();
+        Self { gateway: gateway.clone(), machine: machine.clone(), destination, began: Time::now(), post, changes }
+    }
+
+    /// Waits for the user, if it comes to that.
+    pub async fn seek_leave(&self) -> Result<Terms, Refusal> {
+        let wish = Wish::Connect(self.destination.clone());
+        self.until_decided(wish, async || {
+            let Some(terms) = self.terms().await? else { return Ok(None) };
+            Ok(self.spend(terms.rule.as_ref(), self.began).await.then_some(terms))
+        })
+        .await
+    }
+
+    pub async fn seek_leave_to_write(&self, secret: &SecretName, request: &str) -> Result<(), Refusal> {
+        let (destination, began) = (self.destination.clone(), Time::now());
+        let wish = Wish::Write { destination, secret: secret.clone(), request: request.to_owned() };
+        self.until_decided(wish, async || {
+            match self.stored().await?.0.on_writing(&self.destination, secret.as_str(), request, began) {
+                Verdict::Allow(rule) => Ok(self.spend(rule, began).await.then_some(())),
+                Verdict::Deny(rule) => Err(Refusal::denied(rule)),
+                Verdict::Ask => Ok(None),
+            }
+        })
+        .await
+    }
+
+    async fn until_decided<T, F>(&self, wish: Wish, decide: impl Fn() -> F) -> Result<T, Refusal>
+    where
+        F: Future<Output = Result<Option<T>, Refusal>>,
+    {
+        let mut changes = self.post.changes.subscribe();
+        if let Some(decided) = decide().await? {
+            return Ok(decided);
+        }
+        let asked = self.gateway.keeper().ask(&self.machine, wish).await;
+        let _waiting = asked.ok_or_else(|| Refusal::blocked("too many questions are waiting for the user already"))?;
+        let deadline = tokio::time::Instant::now() + self.gateway.approval_wait();
+        loop {
+            if let Some(decided) = decide().await? {
+                return Ok(decided);
+            }
+            tokio::time::timeout_at(deadline, changes.changed()).await.map_err(|_| Refusal::unanswered())?.ok();
+        }
+    }
+
+    async fn spend(&self, rule: Option<&Rule>, began: Time) -> bool {
+        let Some(id) = rule.filter(|rule| rule.once).map(|rule| rule.id.clone()) else { return true };
+        self.gateway.0.store.write(move |db| rules::spend(db, &id, began)).await.unwrap_or(false)
+    }
+
+    async fn stored(&self) -> Result<(Policy, Vec<Sealed>), Refusal> {
+        let machine = self.machine.clone();
+        let read = self.gateway.0.store.read(move |db| Ok((rules::policy(db, &machine)?, secrets::all(db, &machine)?)));
+        read.await.map_err(|error| {
+            tracing::error!(machine = %self.machine, "its egress policy can't be read, so it is let nowhere: {error}");
+            Refusal { decision: Decision::Denied, ..Refusal::blocked("this agent's policy is missing or broken") }
+        })
+    }
+
+    /// `None` if the user would have to be asked.
+    async fn terms(&self) -> Result<Option<Terms>, Refusal> {
+        let (policy, mut secrets) = self.stored().await?;
+        secrets.retain(|sealed| sealed.secret.binding.covers(&self.destination));
+        let is_mirror = self.gateway.mirrors().iter().any(|mirror| mirror.matches(&self.destination));
+        let is_private = matches!(self.destination.host, Host::Address(address) if !guard::is_public(address));
+        let (rule, is_mirror_alone) = match policy.on_connecting(&self.destination, self.began) {
+            Verdict::Deny(rule @ Some(_)) => return Err(Refusal::denied(rule)),
+            Verdict::Allow(rule) => (rule.cloned(), false),
+            _ if is_mirror => (None, true),
+            // No answer could allow it, so nobody is asked.
+            _ if is_private => return Err(Obstacle::Private.into()),
+            Verdict::Deny(None) => return Err(Refusal::denied(None)),
+            Verdict::Ask => return Ok(None),
+        };
+        Ok(Some(Terms { rule, is_mirror, is_mirror_alone, secrets }))
+    }
+
+    pub async fn dial(&self, terms: Terms) -> Result<(Pass, TcpStream), Refusal> {
+        let network = &*self.gateway.0.network;
+        let addresses = match terms.to() {
+            Some(address) => vec![Vetted::named_by_an_admin(address)],
+            None => {
+                let _turn = self.post.lookups.acquire().await;
+                guard::vet(network, &self.destination, terms.is_mirror).await?
+            }
+        };
+        let (stream, address) = guard::dial(network, &addresses).await?;
+        let rule = match &terms.rule {
+            Some(rule) => rule.words(),
+            None if terms.is_mirror => "the package mirror".to_owned(),
+            None => "open".to_owned(),
+        };
+        let key = Key::new(&self.machine, &self.destination, Decision::Allowed, rule);
+        self.gateway.tally(&key, |tally| tally.connections += 1);
+        Ok((Pass { errand: self.clone(), terms, address, key, traffic: Traffic::default() }, stream))
+    }
+
+    /// Puts a refusal on record and tells the keeper of it. Returns it as a sentence.
+    pub fn report(&self, Refusal { decision, rule, why }: Refusal) -> String {
+        self.gateway.tally(&Key::new(&self.machine, &self.destination, decision, rule), |tally| tally.connections += 1);
+        let outcome = if decision == Decision::Failed { "failed" } else { "was refused" };
+        let words = format!("The connection to {} {outcome}: {why}.", self.destination);
+        // It knows which of its own questions are open.
+        if decision != Decision::Unanswered {
+            self.gateway.keeper().tell(&self.machine, &words);
+        }
+        words
+    }
+}
+
+/// An errand that has been let through. Its bytes are logged when it is dropped.
+pub struct Pass {
+    pub errand: Errand,
+    pub terms: Terms,
+    pub address: Vetted,
+    key: Key,
+    /// As the machine sees it: what it has sent is `read`.
+    pub traffic: Traffic,
+}
+
+impl Pass {
+    /// Resolves when a change of rules or secrets means that the connection must end.
+    pub async fn revoked(&self) {
+        let mut changes = self.errand.changes.clone();
+        let holds = |now: Terms| {
+            let route = |terms: &Terms| (terms.to(), terms.ca().map(str::to_owned), terms.is_mirror_alone);
+            route(&now) == route(&self.terms) && now.secrets == self.terms.secrets
+        };
+        while changes.changed().await.is_ok() && self.errand.terms().await.ok().flatten().is_some_and(holds) {}
+    }
+
+    /// The path under which it may download, if that is all that it may do.
+    pub fn only_downloads(&self) -> Option<&str> {
+        let by_rule = self.terms.to().is_some() || self.address.is_public && !self.terms.is_mirror_alone;
+        let path = self.errand.gateway.0.options.mirror.as_ref().map_or("/", |url| url.path());
+        (!by_rule).then_some(path)
+    }
+
+    pub fn permits(&self, method: &hyper::Method, path: &str) -> Result<(), &'static str> {
+        let Some(under) = self.only_downloads() else { return Ok(()) };
+        let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+        let is_inside = path.starts_with(under) && !path.split(['/', '\\']).any(|part| part == "..");
+        if is_inside && ["GET", "HEAD"].contains(&method.as_str()) {
+            Ok(())
+        } else {
+            Err("the package mirror is only for downloads")
+        }
+    }
+
+    /// Whether it is a service that an admin has named, where plain HTTP does not cross the internet.
+    pub fn is_on_the_lan(&self) -> bool {
+        self.terms.to().is_some() && !self.address.is_public
+    }
+
+    pub async fn dial_again(&self) -> Result<TcpStream, Refusal> {
+        Ok(guard::dial(&*self.errand.gateway.0.network, &[self.address]).await?.0)
+    }
+
+    pub fn note_secret(&self, name: &SecretName) {
+        self.errand.gateway.tally(&self.key, |tally| tally.secrets.extend([name.to_string()]));
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let Traffic { read: sent, written: received } = self.traffic;
+        self.errand
+            .gateway
+            .tally(&self.key, |tally| (tally.sent, tally.received) = (tally.sent + sent, tally.received + received));
+    }
+}
+
+impl Gateway {
+    /// Allowed unless a rule denies them, and even if they are on the LAN.
+    pub fn mirrors(&self) -> Vec<Pattern> {
+        match self.0.options.mirror.as_ref().and_then(Destination::of_url) {
+            Some(Destination { host, port }) => vec![Pattern { hosts: Hosts::One(host), ports: vec![port] }],
+            None => DEBIAN
+                .map(|name| Pattern { hosts: Hosts::One(Host::Name(name.to_owned())), ports: WEB_PORTS.into() })
+                .into(),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Fetching a URL for a machine, on the terms that its own connection would have. No secret is added.
+
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use hyper::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, HOST, LOCATION, USER_AGENT};
+use hyper::{Method, Request, StatusCode};
+use url::{Position, Url};
+
+use super::admit::{Errand, Refusal};
+use super::host::Destination;
+use super::http::{self, Upstream};
+use super::{Gateway, inject};
+use crate::ids::MachineId;
+use crate::vault::Spellings;
+
+const MOST_REDIRECTS: usize = 10;
+const MOST_BYTES: usize = 8 << 20;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Fetched {
+    /// Where the redirects led.
+    pub url: Url,
+    pub status: StatusCode,
+    pub content_type: String,
+    pub content: Vec<u8>,
+    pub is_cut: bool,
+    pub location: Option<String>,
+}
+
+impl Gateway {
+    /// An error is a sentence for the agent.
+    pub async fn fetch(&self, machine: &MachineId, mut url: Url) -> Result<Fetched, String> {
+        for _ in 0..=MOST_REDIRECTS {
+            let destination = Destination::of_url(&url).filter(|_| matches!(url.scheme(), "http" | "https"));
+            let errand =
+                Errand::new(self, machine, destination.ok_or("Only http and https addresses can be fetched.")?);
+            let fetched = get(&errand, url).await.map_err(|refusal| errand.report(refusal))?;
+            match fetched.location.as_ref().filter(|_| fetched.status.is_redirection()) {
+                Some(location) => {
+                    url = fetched.url.join(location).map_err(|_| "It redirects to something that is no address.")?;
+                }
+                None => return Ok(fetched),
+            }
+        }
+        Err(format!("It redirects more than {MOST_REDIRECTS} times."))
+    }
+}
+
+async fn get(errand: &Errand, url: Url) -> Result<Fetched, Refusal> {
+    let (mut pass, stream) = errand.dial(errand.seek_leave().await?).await?;
+    pass.permits(&Method::GET, url.path()).map_err(Refusal::blocked)?;
+    // The host may hold an echo of what it was sent before.
+    let secrets: Vec<_> =
+        pass.terms.secrets.iter().flat_map(|sealed| errand.gateway.unseal(&errand.machine, sealed)).collect();
+    let spellings = Spellings::of(&secrets);
+    let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
+        .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
+        .header(USER_AGENT, concat!("Mozilla/5.0 (compatible; Ingle/", env!("CARGO_PKG_VERSION"), ")"))
+        .header(ACCEPT, "text/markdown, text/html;q=0.9, */*;q=0.8")
+        .header(ACCEPT_ENCODING, "gzip");
+    let request = request.body(http::whole("")).map_err(Refusal::failed)?;
+
+    let exchange = async {
+        let mut upstream = Upstream::open(&pass, stream, url.scheme() == "https").await?;
+        let (mut head, body) = upstream.requests.send_request(request).await.map_err(Refusal::failed)?.into_parts();
+        inject::scrub_headers(&mut head.headers, &spellings);
+        let mut content = Vec::new();
+        if !hyper::body::Body::is_end_stream(&body) {
+            let pieces = inject::decompress(&mut head.headers, http::content(body)).map_err(Refusal::failed)?;
+            let mut pieces = inject::scrub(pieces, &spellings);
+            while let Some(piece) =
+                pieces.try_next().await.map_err(Refusal::failed)?.filter(|_| content.len() <= MOST_BYTES)
+            {
+                content.extend(piece);
+            }
+        }
+        let header = |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+        let (content_type, location) = (header(CONTENT_TYPE).unwrap_or_default(), header(LOCATION));
+        Ok(Fetched { url, status: head.status, content_type, is_cut: content.len() > MOST_BYTES, content, location })
+    };
+    let fetched = tokio::select! {
+        fetched = tokio::time::timeout(PATIENCE, exchange) => fetched.unwrap_or_else(|_| Err(Refusal::failed("it took too long"))),
+        () = pass.revoked() => Err(Refusal::failed("the rule that allowed it was removed")),
+    }?;
+    (pass.traffic.read, pass.traffic.written) = (fetched.url.as_str().len() as u64, fetched.content.len() as u64);
+    Ok(fetched)
+}

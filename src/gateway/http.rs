@@ -1,0 +1,322 @@
+//! HTTP through the gateway: plain, or inside TLS that it has ended because the host has secrets.
+//!
+//! Each request is parsed, checked, and written out afresh. So the server can't be made to see other requests, or another
+//! `Host`, than were checked.
+
+use std::io;
+use std::sync::Mutex;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Empty, Full, StreamBody};
+use hyper::body::{Body as _, Frame, Incoming};
+use hyper::client::conn::http1::SendRequest;
+use hyper::header::{
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, TRANSFER_ENCODING, UPGRADE,
+};
+use hyper::http::request::Parts;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Request, Response, StatusCode, Version};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use ingle_guest::frame::MAX_DATA;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::admit::{Pass, Refusal};
+use super::inject::{self, Content};
+use super::log::Decision;
+use super::secrets::Secret;
+use super::tls;
+use super::tunnel::PATIENCE;
+use crate::sys::lock;
+use crate::vault::Spellings;
+
+pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+/// The most that is buffered in each direction, and so the longest head of a request or a reply.
+const BUFFER: usize = 128 << 10;
+
+/// Headers that are about one connection, and not about the message.
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-connection",
+    "proxy-authorization",
+    "te",
+    "trailer",
+    "upgrade",
+    "expect",
+    "alt-svc",
+];
+
+pub fn server() -> hyper::server::conn::http1::Builder {
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(BUFFER).preserve_header_case(true);
+    builder
+}
+
+pub fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
+
+pub fn streamed(content: Content) -> Body {
+    StreamBody::new(content.map_ok(Frame::data)).boxed_unsync()
+}
+
+/// Without its trailers.
+pub fn content(body: Incoming) -> Content {
+    body.into_data_stream().map_err(io::Error::other).boxed()
+}
+
+pub fn status_of(refusal: &Refusal) -> StatusCode {
+    if refusal.decision == Decision::Failed { StatusCode::BAD_GATEWAY } else { StatusCode::FORBIDDEN }
+}
+
+/// A connection to the real server. It ends when this is dropped.
+pub struct Upstream {
+    pub requests: SendRequest<Body>,
+    _driver: AbortOnDropHandle<hyper::Result<()>>,
+}
+
+impl Upstream {
+    pub async fn open(pass: &Pass, stream: TcpStream, is_tls: bool) -> Result<Self, Refusal> {
+        if !is_tls {
+            return Self::over(stream).await;
+        }
+        let handshake =
+            tokio::time::timeout(PATIENCE, tls::connect(stream, &pass.errand.destination.host, pass.terms.ca()));
+        let stream = handshake.await.map_err(io::Error::from).flatten();
+        Self::over(stream.map_err(|error| Refusal::failed(format!("its server could not be verified: {error}")))?).await
+    }
+
+    async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Self, Refusal> {
+        let mut builder = hyper::client::conn::http1::Builder::new();
+        let handshake = builder.max_buf_size(BUFFER).preserve_header_case(true).handshake(TokioIo::new(stream));
+        let (requests, connection) = handshake.await.map_err(Refusal::failed)?;
+        Ok(Self { requests, _driver: AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades())) })
+    }
+}
+
+struct Relay<'a> {
+    pass: &'a Pass,
+    is_tls: bool,
+    /// Those that may be sent on this connection.
+    secrets: Vec<(&'a Secret, SecretString)>,
+    /// `None` if the host has no secrets.
+    spellings: Option<Spellings>,
+    unused: Mutex<Option<TcpStream>>,
+    upstream: tokio::sync::Mutex<Option<Upstream>>,
+    upgrade: Mutex<Option<OnUpgrade>>,
+}
+
+pub async fn relay(
+    pass: &Pass,
+    client: impl AsyncRead + AsyncWrite + Unpin,
+    server: TcpStream,
+    is_tls: bool,
+) -> io::Result<()> {
+    let (gateway, machine) = (&pass.errand.gateway, &pass.errand.machine);
+    let mut secrets = Vec::new();
+    for sealed in &pass.terms.secrets {
+        match gateway.unseal(machine, sealed) {
+            Ok(value) => secrets.push((&sealed.secret, value)),
+            Err(why) => gateway.keeper().tell(machine, &format!("A placeholder was left as it is, because {why}.")),
+        }
+    }
+    let spellings = (!secrets.is_empty()).then(|| Spellings::of(secrets.iter().map(|(_, value)| value)));
+    let (upstream, upgrade) = Default::default();
+    let relay = &Relay { pass, is_tls, secrets, spellings, unused: Some(server).into(), upstream, upgrade };
+
+    let service = hyper::service::service_fn(|request| Box::pin(relay.answer(request)));
+    // A client that has hung up while the user was being asked must not have its request sent after all.
+    let may_ask = relay.secrets.iter().any(|(secret, _)| secret.binding.ask_on_write);
+    let connection =
+        self::server().half_close(!may_ask).auto_date_header(false).serve_connection(TokioIo::new(client), service);
+    let ended = connection.without_shutdown().await.map_err(io::Error::other)?;
+    let (mut client, upgrade) = (ended.io.into_inner(), lock(&relay.upgrade).take());
+    match upgrade {
+        Some(upgrade) => relay.carry_websocket(client, &ended.read_buf, upgrade).await,
+        None => client.shutdown().await,
+    }
+}
+
+impl Relay<'_> {
+    async fn answer(&self, request: Request<Incoming>) -> io::Result<Response<Body>> {
+        self.exchange(request).await.or_else(|refusal| {
+            let response = Response::builder()
+                .status(status_of(&refusal))
+                .header(CONTENT_TYPE, "text/plain")
+                .header(CONNECTION, "close");
+            response.body(whole(self.pass.errand.report(refusal) + "\n")).map_err(io::Error::other)
+        })
+    }
+
+    async fn exchange(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
+        let (mut head, body) = request.into_parts();
+        self.check(&head).map_err(Refusal::blocked)?;
+        let is_websocket = is_websocket(&head.headers);
+        keep_what_is_for_the_far_end(&mut head.headers, is_websocket);
+        head.uri = head.uri.path_and_query().map_or_else(|| hyper::Uri::from_static("/"), |path| path.clone().into());
+        head.version = Version::HTTP_11;
+
+        let is_empty = body.is_end_stream();
+        let body = self.add_secrets(&mut head, content(body), is_websocket).await?;
+        let body = if is_empty { Empty::new().map_err(|never| match never {}).boxed_unsync() } else { streamed(body) };
+        let mut response = self.send(Request::from_parts(head, body)).await?;
+
+        let is_upgraded = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        match is_upgraded {
+            true if is_websocket => *lock(&self.upgrade) = Some(hyper::upgrade::on(&mut response)),
+            true => return Err(Refusal::failed("its server changed protocol unasked")),
+            false => {}
+        }
+        let (mut head, body) = response.into_parts();
+        keep_what_is_for_the_far_end(&mut head.headers, is_upgraded);
+        head.version = Version::HTTP_11;
+        let Some(spellings) = &self.spellings else {
+            return Ok(Response::from_parts(head, body.map_err(io::Error::other).boxed_unsync()));
+        };
+        head.extensions.remove::<hyper::ext::ReasonPhrase>();
+        inject::scrub_headers(&mut head.headers, spellings);
+        if body.is_end_stream() {
+            return Ok(Response::from_parts(head, body.map_err(io::Error::other).boxed_unsync()));
+        }
+        if !is_plainly_framed(&head.headers) {
+            return Err(Refusal::failed("its reply is framed in a way that can't be checked"));
+        }
+        let content = inject::decompress(&mut head.headers, content(body)).map_err(Refusal::failed)?;
+        Ok(Response::from_parts(head, streamed(inject::scrub(content, spellings))))
+    }
+
+    fn check(&self, request: &Parts) -> Result<(), &'static str> {
+        let is_ours = |authority: &str| self.pass.errand.destination.is_named_by(authority);
+        let hosts: Vec<_> =
+            request.headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default()).collect();
+        if !matches!(hosts[..], [host] if is_ours(host))
+            || request.uri.authority().is_some_and(|other| !is_ours(other.as_str()))
+        {
+            return Err("a request's Host header is missing, or names another host");
+        }
+        if request.method == Method::CONNECT || !is_plainly_framed(&request.headers) {
+            return Err("a request is ambiguous, or asks for a tunnel");
+        }
+        self.pass.permits(&request.method, request.uri.path())
+    }
+
+    async fn add_secrets(
+        &self,
+        request: &mut Parts,
+        mut body: Content,
+        is_websocket: bool,
+    ) -> Result<Content, Refusal> {
+        let Pass { errand, .. } = self.pass;
+        if self.spellings.is_some() {
+            inject::ask_for_a_plain_reply(&mut request.headers);
+        }
+        let only_reads = matches!(request.method, Method::GET | Method::HEAD)
+            && !is_websocket
+            && !request.headers.keys().any(|name| name.as_str().starts_with("x-") && name.as_str().contains("method"));
+        let gist: String = format!("{} {}", request.method, request.uri.path()).chars().take(300).collect();
+        for (secret, value) in &self.secrets {
+            if !inject::swap(request, secret, value.expose_secret()) {
+                continue;
+            }
+            if !self.is_tls && !self.pass.is_on_the_lan() {
+                return Err(Refusal::blocked(format!("{} is never sent over plain HTTP. Use https", secret.name)));
+            }
+            if secret.binding.ask_on_write && !only_reads {
+                body = read_ahead(body).await;
+                errand.seek_leave_to_write(&secret.name, &gist).await?;
+            }
+            self.pass.note_secret(&secret.name);
+        }
+        Ok(body)
+    }
+
+    async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, Refusal> {
+        let mut kept = self.upstream.lock().await;
+        let is_ready = match &mut *kept {
+            Some(upstream) => upstream.requests.ready().await.is_ok(),
+            None => false,
+        };
+        let upstream = match kept.take().filter(|_| is_ready) {
+            Some(upstream) => upstream,
+            None => {
+                // The server may have tired of waiting for the user.
+                let unused = lock(&self.unused).take();
+                let is_open = |stream: &TcpStream| {
+                    stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+                };
+                let stream = match unused.filter(is_open) {
+                    Some(stream) => stream,
+                    None => self.pass.dial_again().await?,
+                };
+                Upstream::open(self.pass, stream, self.is_tls).await?
+            }
+        };
+        kept.insert(upstream).requests.send_request(request).await.map_err(Refusal::failed)
+    }
+
+    async fn carry_websocket(
+        &self,
+        client: impl AsyncRead + AsyncWrite,
+        early: &[u8],
+        server: OnUpgrade,
+    ) -> io::Result<()> {
+        let (mut from_server, mut to_server) = tokio::io::split(TokioIo::new(server.await.map_err(io::Error::other)?));
+        let (from_client, mut to_client) = tokio::io::split(client);
+        let outward = async {
+            tokio::io::copy(&mut early.chain(from_client), &mut to_server).await?;
+            to_server.shutdown().await
+        };
+        let inward = async {
+            let mut scrubber = self.spellings.clone().unwrap_or_else(|| Spellings::of([])).scrubber().for_messages();
+            let mut buffer = vec![0; MAX_DATA];
+            while let length @ 1.. = from_server.read(&mut buffer).await? {
+                to_client.write_all(&scrubber.feed(&buffer[..length])).await.and(to_client.flush().await)?;
+            }
+            to_client.write_all(&scrubber.finish()).await.and(to_client.shutdown().await)
+        };
+        tokio::try_join!(outward, inward).map(drop)
+    }
+}
+
+/// A client's hanging up is only seen once its request has been read.
+async fn read_ahead(mut body: Content) -> Content {
+    const MOST: usize = 1 << 20;
+    let (mut start, mut length) = (Vec::new(), 0);
+    while length < MOST {
+        let Some(piece) = body.next().await else { return stream::iter(start).boxed() };
+        length += piece.as_ref().map_or(MOST, Bytes::len);
+        start.push(piece);
+    }
+    stream::iter(start).chain(body).boxed()
+}
+
+fn is_websocket(headers: &HeaderMap) -> bool {
+    headers.get(UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket"))
+}
+
+fn is_plainly_framed(headers: &HeaderMap) -> bool {
+    match headers.get_all(TRANSFER_ENCODING).iter().collect::<Vec<_>>()[..] {
+        [] => true,
+        [only] => only.as_bytes().eq_ignore_ascii_case(b"chunked") && !headers.contains_key(CONTENT_LENGTH),
+        _ => false,
+    }
+}
+
+/// Any upgrade but to a WebSocket would lead to requests that are not checked.
+fn keep_what_is_for_the_far_end(headers: &mut HeaderMap, is_websocket: bool) {
+    for name in HOP_BY_HOP {
+        headers.remove(name);
+    }
+    if is_websocket {
+        headers.extend([
+            (CONNECTION, HeaderValue::from_static("Upgrade")),
+            (UPGRADE, HeaderValue::from_static("websocket")),
+        ]);
+    }
+}

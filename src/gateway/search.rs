@@ -1,0 +1,146 @@
+//! Web search, through the service that an admin has set up. Its key stays here.
+
+use std::time::Duration;
+
+use rusqlite::params;
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::host::Destination;
+use super::log::{Decision, Key, SEARCH};
+use super::{Error, Gateway};
+use crate::ids::{Invalid, MachineId};
+use crate::model::BaseUrl;
+use crate::store::{Json, Sql, value};
+use crate::sys::root_cause;
+use crate::vault::Spellings;
+
+const FACT: &str = "search";
+const LONGEST_ANSWER: usize = 4 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = SearchEngine)]
+pub enum Engine {
+    /// A SearXNG server, with `json` among its formats.
+    Searxng,
+    /// Brave's Search API, which needs a key.
+    Brave,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct SearchService {
+    pub engine: Engine,
+    pub base_url: BaseUrl,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    service: SearchService,
+    sealed_key: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Hit {
+    pub title: String,
+    pub url: String,
+    /// May hold HTML.
+    pub snippet: String,
+}
+
+impl Gateway {
+    pub async fn search_service(&self) -> Result<Option<SearchService>, Error> {
+        Ok(self.stored_search().await?.map(|stored| stored.service))
+    }
+
+    /// It is saved only if a search works.
+    pub async fn set_search_service(
+        &self,
+        engine: Engine,
+        base_url: Option<BaseUrl>,
+        key: &SecretString,
+    ) -> Result<SearchService, Error> {
+        let key = SecretString::from(key.expose_secret().trim_start_matches('\u{feff}').trim());
+        let base_url = match (engine, base_url) {
+            (Engine::Brave, _) if key.expose_secret().is_empty() => {
+                return Err(Invalid("Brave needs a key".to_owned()).into());
+            }
+            (_, Some(base_url)) => base_url,
+            (Engine::Brave, None) => "https://api.search.brave.com".parse()?,
+            (Engine::Searxng, None) => return Err(Invalid("a SearXNG server needs its address".to_owned()).into()),
+        };
+        let service = SearchService { engine, base_url };
+        ask(&service, &key, "test").await.map_err(Error::Search)?;
+        let sealed_key = hex::encode(self.0.vault.seal(&key, service.base_url.as_str()));
+        let stored = Json(Stored { service: service.clone(), sealed_key });
+        self.0
+            .store
+            .write(move |db| db.run("INSERT OR REPLACE INTO facts VALUES (?, ?)", params![FACT, stored]))
+            .await?;
+        Ok(service)
+    }
+
+    pub async fn remove_search_service(&self) -> Result<(), Error> {
+        Ok(self.0.store.write(|db| db.run("DELETE FROM facts WHERE name = ?", [FACT])).await.map(drop)?)
+    }
+
+    pub async fn search(&self, machine: &MachineId, query: &str) -> Result<Vec<Hit>, Error> {
+        let Stored { service, sealed_key } = self.stored_search().await?.ok_or(Error::NoSearchService)?;
+        let key = self.0.vault.unseal(&hex::decode(sealed_key).unwrap_or_default(), service.base_url.as_str());
+        let key = key.map_err(|error| Error::Search(format!("its key must be entered again: {error}")))?;
+        let answer = ask(&service, &key, query).await;
+        if let Some(destination) = service.base_url.as_str().parse().ok().as_ref().and_then(Destination::of_url) {
+            let decision = if answer.is_ok() { Decision::Allowed } else { Decision::Failed };
+            self.tally(&Key::new(machine, &destination, decision, SEARCH.to_owned()), |tally| tally.connections += 1);
+        }
+        answer.map_err(Error::Search)
+    }
+
+    async fn stored_search(&self) -> Result<Option<Stored>, Error> {
+        let stored = self.0.store.read(|db| db.first("SELECT value FROM facts WHERE name = ?", [FACT], value));
+        Ok(stored.await?.map(|Json(stored)| stored))
+    }
+}
+
+async fn ask(
+    SearchService { engine, base_url }: &SearchService,
+    key: &SecretString,
+    query: &str,
+) -> Result<Vec<Hit>, String> {
+    let root_cause = |error: reqwest::Error| root_cause(&error.without_url());
+    let client =
+        reqwest::Client::builder().timeout(Duration::from_secs(20)).redirect(reqwest::redirect::Policy::none());
+    let client = client.build().map_err(root_cause)?;
+    let request = match engine {
+        Engine::Searxng => client.get(format!("{base_url}/search")).query(&[("format", "json")]),
+        Engine::Brave => {
+            client.get(format!("{base_url}/res/v1/web/search")).header("x-subscription-token", key.expose_secret())
+        }
+    };
+    let mut response =
+        request.query(&[("q", query)]).header("accept", "application/json").send().await.map_err(root_cause)?;
+    match (response.status().as_u16(), engine) {
+        (200, _) => {}
+        (403, Engine::Searxng) => {
+            return Err("it refuses JSON. Add `json` under `search.formats` in its settings.yml".to_owned());
+        }
+        (401 | 403 | 422, Engine::Brave) => return Err("it refuses the key, or the query".to_owned()),
+        (status, _) => return Err(format!("it answered with HTTP {status}")),
+    }
+    let mut body = Vec::new();
+    while let Some(piece) = response.chunk().await.map_err(root_cause)?.filter(|_| body.len() < LONGEST_ANSWER) {
+        body.extend(piece);
+    }
+    let answer: Value = serde_json::from_slice(&Spellings::of([key]).scrub(&body))
+        .map_err(|_| "its answer is not JSON. Check the address")?;
+    let (results, snippet) = match engine {
+        Engine::Searxng => (&answer["results"], "content"),
+        Engine::Brave => (&answer["web"]["results"], "description"),
+    };
+    let hit = |result: &Value| {
+        let text = |field: &str| result[field].as_str().unwrap_or_default().to_owned();
+        Hit { title: text("title"), url: text("url"), snippet: text(snippet) }
+    };
+    Ok(results.as_array().into_iter().flatten().map(hit).collect())
+}

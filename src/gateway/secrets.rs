@@ -1,0 +1,221 @@
+//! The `secrets` table. A value goes in, and comes out only towards the hosts that it is bound to.
+
+use std::str::FromStr;
+
+use hyper::header::HeaderName;
+use rusqlite::{Connection, Row, params};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+
+use super::host::{Destination, Hosts, Pattern};
+use super::{Error, Gateway, setup};
+use crate::ids::{Invalid, MachineId, UserId, random_text, text_type};
+use crate::store::{Json, Sql, Time};
+
+const MOST_SECRETS: usize = 100;
+const MOST_HOSTS: usize = 20;
+
+/// The name of the variable that holds a secret's placeholder.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(try_from = "String")]
+pub struct SecretName(String);
+
+text_type!(SecretName);
+
+impl FromStr for SecretName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let name = text.trim();
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if !is_plain || name.len() > 64 || !name.starts_with(|c: char| !c.is_ascii_digit()) {
+            return Err(Invalid(
+                "a secret is named like a variable, with letters, digits and underscores: GITHUB_TOKEN".to_owned(),
+            ));
+        }
+        if setup::is_taken(name) {
+            return Err(Invalid(format!("the machine needs ${name} for something else. Choose another name")));
+        }
+        Ok(Self(name.to_owned()))
+    }
+}
+
+/// Where a secret may go.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Binding {
+    pub hosts: Vec<Pattern>,
+    /// The header in which its placeholder is swapped. The default is `Authorization`.
+    #[serde(default)]
+    pub header: Option<String>,
+    /// The query parameter in which it is swapped instead.
+    #[serde(default)]
+    pub query: Option<String>,
+    /// Whether the user is asked before it is sent with any method but GET and HEAD.
+    #[serde(default)]
+    pub ask_on_write: bool,
+}
+
+impl Binding {
+    pub fn covers(&self, destination: &Destination) -> bool {
+        self.hosts.iter().any(|hosts| hosts.matches(destination))
+    }
+
+    /// `None` if it goes in the query.
+    pub fn header_name(&self) -> Option<HeaderName> {
+        self.query.is_none().then(|| self.header.as_deref().unwrap_or("authorization").parse().ok()).flatten()
+    }
+
+    pub fn host_list(&self) -> String {
+        self.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn place(&self) -> String {
+        match &self.query {
+            Some(query) => format!("the query parameter {query}"),
+            None => format!("the {} header", self.header.as_deref().unwrap_or("Authorization")),
+        }
+    }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        const FRAMING: [&str; 6] = ["host", "connection", "content-length", "transfer-encoding", "upgrade", "te"];
+        let is_too_wide = |pattern: &Pattern| match &pattern.hosts {
+            Hosts::One(_) => false,
+            Hosts::Under(domain) => !domain.contains('.'),
+            Hosts::All => true,
+        };
+        let is_plain = |name: &String| {
+            (1..=64).contains(&name.len())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+        };
+        let fault = match self {
+            _ if !(1..=MOST_HOSTS).contains(&self.hosts.len()) => {
+                "a secret is bound to at least one host, and at most 20"
+            }
+            _ if self.hosts.iter().any(is_too_wide) => {
+                "a secret that may go to anybody's host is no secret. Name the service"
+            }
+            Self { header: Some(_), query: Some(_), .. } => {
+                "a secret goes in a header or in a query parameter, and not in both"
+            }
+            _ if !self.header.iter().chain(&self.query).all(is_plain) => {
+                "a header or a parameter is named with letters, digits, hyphens, underscores and dots"
+            }
+            _ if self.header_name().is_some_and(|name| FRAMING.contains(&name.as_str())) => {
+                "that header can't carry a secret"
+            }
+            _ => return Ok(()),
+        };
+        Err(Invalid(fault.to_owned()))
+    }
+}
+
+/// All but its value.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Secret {
+    pub name: SecretName,
+    /// What the machine has in its place.
+    pub placeholder: String,
+    #[serde(flatten)]
+    pub binding: Binding,
+    pub updated_at: Time,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Sealed {
+    pub secret: Secret,
+    value: Vec<u8>,
+}
+
+pub(super) fn all(db: &Connection, machine: &MachineId) -> rusqlite::Result<Vec<Sealed>> {
+    let sql =
+        "SELECT name, placeholder, binding, updated_at, sealed_value FROM secrets WHERE machine_id = ? ORDER BY name";
+    db.all(sql, [machine], |row: &Row| {
+        let (name, placeholder, Json(binding), updated_at, value) = row.try_into()?;
+        Ok(Sealed { secret: Secret { name, placeholder, binding, updated_at }, value })
+    })
+}
+
+pub fn list(db: &Connection, machine: &MachineId) -> rusqlite::Result<Vec<Secret>> {
+    Ok(all(db, machine)?.into_iter().map(|sealed| sealed.secret).collect())
+}
+
+/// A value opens only with its own binding, so whoever can write the database alone can't send it elsewhere.
+fn place(machine: &MachineId, name: &SecretName, binding: &Binding) -> String {
+    let hosts: Vec<_> = binding.hosts.iter().map(ToString::to_string).collect();
+    format!("secret {machine} {name} {}", hosts.join(" "))
+}
+
+impl Gateway {
+    pub async fn secrets(&self, machine: &MachineId) -> Result<Vec<Secret>, Error> {
+        let machine = machine.clone();
+        Ok(self.0.store.read(move |db| list(db, &machine)).await?)
+    }
+
+    /// A secret that is replaced keeps its placeholder. The value is needed each time: otherwise whoever may edit a
+    /// binding could have the value sent to them.
+    pub async fn set_secret(
+        &self,
+        owner: &UserId,
+        machine: &MachineId,
+        name: SecretName,
+        value: &SecretString,
+        binding: Binding,
+    ) -> Result<Secret, Error> {
+        binding.check()?;
+        let sealed = self.0.vault.seal(&clean(value)?, &place(machine, &name, &binding));
+        let others = self.secrets(machine).await?;
+        let placeholder = match others.iter().find(|other| other.name == name) {
+            Some(old) => old.placeholder.clone(),
+            None if others.len() >= MOST_SECRETS => {
+                return Err(Invalid(format!("an agent can have {MOST_SECRETS} secrets")).into());
+            }
+            None => format!("ingle-placeholder-{}", random_text::<24>()),
+        };
+        let secret = Secret { name, placeholder, binding, updated_at: Time::now() };
+        let (owner, row) = (owner.clone(), secret.clone());
+        let set = move |db: &Connection, machine: &MachineId| {
+            forget_leave_to_write(db, machine, row.name.as_str())?;
+            let values = params![owner, machine, row.name, row.placeholder, sealed, Json(row.binding), row.updated_at];
+            db.run("INSERT OR REPLACE INTO secrets VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        };
+        self.change(machine, set).await?;
+        Ok(secret)
+    }
+
+    pub async fn remove_secret(&self, machine: &MachineId, name: &str) -> Result<(), Error> {
+        let wanted = name.to_owned();
+        let remove = move |db: &Connection, machine: &MachineId| {
+            forget_leave_to_write(db, machine, &wanted)?;
+            db.run("DELETE FROM secrets WHERE machine_id = ? AND name = ?", params![machine, wanted])
+        };
+        if self.change(machine, remove).await? == 0 { Err(Error::NoSuchSecret(name.to_owned())) } else { Ok(()) }
+    }
+
+    pub(super) fn unseal(
+        &self,
+        machine: &MachineId,
+        Sealed { secret, value }: &Sealed,
+    ) -> Result<SecretString, String> {
+        let opened = self.0.vault.unseal(value, &place(machine, &secret.name, &secret.binding));
+        opened.map_err(|error| format!("the secret {} must be entered again: {error}", secret.name))
+    }
+}
+
+fn forget_leave_to_write(db: &Connection, machine: &MachineId, name: &str) -> rusqlite::Result<usize> {
+    db.run("DELETE FROM rules WHERE machine_id = ? AND secret = ?", params![machine, name])
+}
+
+/// Pasted values come with line ends, and with a byte-order mark if a Windows editor saved them.
+pub fn clean(value: &SecretString) -> Result<SecretString, Invalid> {
+    let value = value.expose_secret().trim_start_matches('\u{feff}').trim();
+    let fault = match value.len() {
+        0 => "the secret's value is empty",
+        1..6 => "a secret has at least 6 characters. A shorter one could not be told from other text in a reply",
+        8193.. => "a secret can be at most 8 KiB",
+        _ if value.contains(char::is_control) => {
+            "a secret is one line, because it is sent in an HTTP request. An SSH key can't be one"
+        }
+        _ => return Ok(value.into()),
+    };
+    Err(Invalid(fault.to_owned()))
+}

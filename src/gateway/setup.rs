@@ -1,0 +1,73 @@
+//! What a machine is told, so that its programs use the gateway with no settings of their own.
+
+use std::collections::BTreeMap;
+
+use ingle_guest::protocol::{CA_BUNDLE, INFERENCE_PORT, Setup};
+
+use super::secrets::Secret;
+use super::{Error, Gateway};
+use crate::machine::Boot;
+use crate::model::Kind;
+
+/// For programs that would otherwise trust only the roots that they come with.
+const CA_VARIABLES: [&str; 6] =
+    ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"];
+
+type Env = BTreeMap<String, String>;
+
+/// Whether a secret of this name would break the machine.
+pub fn is_taken(variable: &str) -> bool {
+    ["PATH", "HOME", "USER", "SHELL", "LANG", "TERM", "PAGER", "IFS", "PWD", "ENV", "BASH_ENV", "TMPDIR"]
+        .contains(&variable)
+        || CA_VARIABLES.contains(&variable)
+        || ["LD_", "GIT_CONFIG", "INFERENCE_"].iter().any(|start| variable.starts_with(start))
+}
+
+impl Gateway {
+    pub(super) async fn setup_for(&self, boot: &Boot) -> Result<Setup, Error> {
+        let (secrets, rules) = (self.secrets(&boot.machine).await?, self.policy(&boot.machine).await?.rules);
+        let mut env: Env = CA_VARIABLES.map(|name| (name.to_owned(), CA_BUNDLE.to_owned())).into();
+        env.extend(secrets.iter().map(|secret| (secret.name.to_string(), secret.placeholder.clone())));
+        env.extend(git_credentials(&secrets));
+        self.add_inference(boot, &mut env).await;
+
+        let mut certificates = self.authority().await?.certificate.clone();
+        certificates.extend(rules.into_iter().filter_map(|rule| rule.ca));
+        Ok(Setup { env, certificates })
+    }
+
+    async fn add_inference(&self, boot: &Boot, env: &mut Env) {
+        let Some(grant) = self.keeper().grant(&boot.machine).await else { return };
+        let Some(model) = grant.models.first() else { return };
+        let Ok(provider) = self.0.models.provider(&grant.account.owner, model.provider()).await else { return };
+        let (maker, path) = if provider.kind == Kind::Anthropic { ("ANTHROPIC", "") } else { ("OPENAI", "/v1") };
+        let url = format!("http://127.0.0.1:{INFERENCE_PORT}{path}");
+        // A secret of that name is meant for the maker's own address.
+        let names = [Some("INFERENCE"), Some(maker).filter(|maker| !env.contains_key(&format!("{maker}_API_KEY")))];
+        for name in names.into_iter().flatten() {
+            for (what, value) in [("BASE_URL", &*url), ("API_KEY", &boot.token), ("MODEL", model.model())] {
+                env.insert(format!("{name}_{what}"), value.to_owned());
+            }
+        }
+    }
+}
+
+/// Has git answer a host that asks for a password with the placeholder of the first secret that is bound to it.
+fn git_credentials(secrets: &[Secret]) -> Env {
+    let (mut env, mut count) = (Env::new(), 0);
+    for secret in secrets.iter().filter(|secret| secret.binding.header_name() == Some(hyper::header::AUTHORIZATION)) {
+        let helper = format!("!f() {{ echo username=x-access-token; echo password={}; }}; f", secret.placeholder);
+        for pattern in &secret.binding.hosts {
+            for port in if pattern.ports.is_empty() { &[443][..] } else { &pattern.ports } {
+                env.insert(
+                    format!("GIT_CONFIG_KEY_{count}"),
+                    format!("credential.https://{}:{port}.helper", pattern.hosts),
+                );
+                env.insert(format!("GIT_CONFIG_VALUE_{count}"), helper.clone());
+                count += 1;
+            }
+        }
+    }
+    env.extend((count > 0).then(|| ("GIT_CONFIG_COUNT".to_owned(), count.to_string())));
+    env
+}

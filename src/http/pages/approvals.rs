@@ -1,0 +1,96 @@
+//! The inbox, and the cards that it shares with conversations.
+
+use askama::Template;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::get;
+use axum::{Form, Router};
+
+use super::{is_from_script, page, rejected, words};
+use crate::agent::{self, Agents, Answer, Approval, Question};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::problem::{Problem, Result};
+
+pub fn routes() -> Router<Services> {
+    Router::new().route("/approvals", get(show).post(answer))
+}
+
+/// One question, or all the hosts that one conversation waits for.
+#[derive(Template)]
+#[template(path = "approval.html")]
+pub(super) struct Card {
+    first: Approval,
+    others: Vec<Approval>,
+    in_inbox: bool,
+}
+
+impl Card {
+    pub fn deal(approvals: impl IntoIterator<Item = Approval>, in_inbox: bool) -> Vec<Self> {
+        let group = |one: &Approval| {
+            matches!(one.question, Question::Connect { .. }).then(|| (one.agent_id.clone(), one.conversation.clone()))
+        };
+        let mut cards: Vec<Self> = Vec::new();
+        for approval in approvals {
+            match cards.iter_mut().find(|card| group(&approval).is_some() && group(&card.first) == group(&approval)) {
+                Some(card) => card.others.push(approval),
+                None => cards.push(Self { first: approval, others: Vec::new(), in_inbox }),
+            }
+        }
+        cards
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Approval> {
+        [&self.first].into_iter().chain(&self.others)
+    }
+
+    fn offers_the_web(&self) -> bool {
+        self.first.conversation.is_some() && self.all().any(|one| one.question.is_about_the_web())
+    }
+}
+
+#[derive(Template)]
+#[template(path = "inbox.html")]
+struct Inbox {
+    cards: Vec<Card>,
+    error: Option<String>,
+}
+
+async fn show(State(agents): State<Agents>, user: User) -> Result<Response> {
+    page(&Inbox { cards: Card::deal(agents.approvals(&user.id).await?, true), error: None })
+}
+
+/// The form has an `id` for each question, and either an `answer` or a secret's `value`.
+async fn answer(
+    State(agents): State<Agents>,
+    user: User,
+    headers: HeaderMap,
+    Form(fields): Form<Vec<(String, String)>>,
+) -> Result<Response> {
+    let all =
+        |name: &'static str| fields.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.as_str());
+    let decide = async {
+        let approvals = futures_util::future::try_join_all(all("id").map(|id| agents.approval(&user.id, id))).await?;
+        let first = approvals.first().cloned().ok_or_else(|| Problem::invalid("nothing is ticked"))?;
+        let outcome = match all("answer").next() {
+            Some(word) => {
+                agents.decide(approvals, serde_json::from_value::<Answer>(word.into()).map_err(Problem::invalid)?).await
+            }
+            None => agents.give_secret(&user.id, first.clone(), &all("value").collect::<String>().into()).await,
+        };
+        match outcome {
+            // By a second tap, or on another device.
+            Ok(()) | Err(agent::Error::Answered) => Ok(first.conversation.filter(|_| all("in_inbox").next().is_none())),
+            Err(error) => Err(Problem::from(error)),
+        }
+    };
+    match decide.await {
+        Ok(_) if is_from_script(&headers) => Ok(StatusCode::NO_CONTENT.into_response()),
+        Ok(Some(conversation)) => Ok(Redirect::to(&format!("/conversations/{conversation}")).into_response()),
+        Ok(None) => Ok(Redirect::to("/approvals").into_response()),
+        Err(Problem { status, detail }) => {
+            rejected(status, &Inbox { cards: Card::deal(agents.approvals(&user.id).await?, true), error: Some(detail) })
+        }
+    }
+}

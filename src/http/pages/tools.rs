@@ -1,0 +1,59 @@
+//! Which tools an agent may use, and which further models its programs may.
+
+use std::collections::BTreeMap;
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::get;
+use axum::{Form, Router};
+use serde::Deserialize;
+
+use super::{page, rejected, words};
+use crate::agent::{Agent, Agents, Changes, Permission, tools};
+use crate::http::Services;
+use crate::http::problem::{Problem, Result};
+
+pub fn routes() -> Router<Services> {
+    Router::new().route("/agents/{agent}/tools", get(show).post(update))
+}
+
+#[derive(Template)]
+#[template(path = "tools.html")]
+struct Show {
+    agent: Agent,
+    fields: Fields,
+    error: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Fields {
+    /// One on each line.
+    models: String,
+    #[serde(flatten)]
+    tools: BTreeMap<String, Permission>,
+}
+
+impl Fields {
+    fn has(&self, tool: &str, permission: &Permission) -> bool {
+        self.tools.get(tool) == Some(permission)
+    }
+}
+
+async fn show(agent: Agent) -> Result<Response> {
+    let models = agent.powers.models.iter().map(|model| format!("{model}\n")).collect();
+    page(&Show { fields: Fields { models, tools: agent.powers.settings() }, agent, error: None })
+}
+
+async fn update(State(agents): State<Agents>, agent: Agent, Form(fields): Form<Fields>) -> Result<Response> {
+    let update = async {
+        let models =
+            fields.models.lines().filter(|line| !line.trim().is_empty()).map(str::parse).collect::<Result<_, _>>()?;
+        let changes = Changes { tools: fields.tools.clone(), allowed_models: Some(models), ..Changes::default() };
+        Ok::<_, Problem>(agents.update(agent.clone(), changes).await?)
+    };
+    match update.await {
+        Ok(agent) => Ok(Redirect::to(&format!("{}/settings", words::agent_url(&agent.name))).into_response()),
+        Err(Problem { status, detail }) => rejected(status, &Show { agent, fields, error: Some(detail) }),
+    }
+}

@@ -1,0 +1,180 @@
+//! A request that somebody else has written, passed to a provider with its key, and metered like any other.
+
+use std::io;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use hyper::header::{CONTENT_TYPE, HeaderMap};
+use hyper::{Method, Response};
+use serde_json::{Value, json};
+
+use super::failure::Failure;
+use super::wire::Decoder;
+use super::{Account, Delta, Error, Kind, ModelRef, Models, Usage, usage};
+use crate::vault::Spellings;
+
+/// The most of a reply that is held at once, to read its usage: one event, or all of a reply that is not streamed.
+const MOST_HELD: usize = 16 << 20;
+
+/// How the names of the headers that are passed back begin. Others tell of the account.
+const PASSED_BACK: [&str; 7] = [
+    "content-type",
+    "retry-after",
+    "x-should-retry",
+    "request-id",
+    "x-request-id",
+    "anthropic-ratelimit-",
+    "x-ratelimit-",
+];
+
+#[derive(Debug, Clone, Copy)]
+pub struct Route {
+    format: Kind,
+    /// What follows the format's own path, for a count of tokens, which is free.
+    count: Option<&'static str>,
+}
+
+impl Route {
+    pub fn of(path: &str) -> Option<Self> {
+        let (format, count) = match path {
+            "/v1/messages" => (Kind::Anthropic, None),
+            "/v1/messages/count_tokens" => (Kind::Anthropic, Some("/count_tokens")),
+            "/v1/chat/completions" => (Kind::OpenaiChat, None),
+            "/v1/responses" => (Kind::OpenaiResponses, None),
+            "/v1/responses/input_tokens" => (Kind::OpenaiResponses, Some("/input_tokens")),
+            _ => return None,
+        };
+        Some(Self { format, count })
+    }
+}
+
+pub struct Relayed {
+    pub route: Route,
+    pub is_beta: bool,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+impl Models {
+    /// The provider's answer, whatever its status, as it comes. Trying again is up to the caller.
+    pub async fn relay(
+        &self,
+        account: &Account,
+        model: &ModelRef,
+        request: Relayed,
+    ) -> Result<Response<BoxStream<'static, io::Result<Bytes>>>, Error> {
+        let Relayed { route: Route { format, count }, is_beta, headers, body } = request;
+        let endpoint = self.endpoint(&account.owner, model.provider()).await?;
+        if (format == Kind::Anthropic) != (endpoint.kind == Kind::Anthropic) {
+            return Err(Error::WrongFormat(endpoint.name, endpoint.kind));
+        }
+        let path =
+            [format.inference_path(), count.unwrap_or_default(), if is_beta { "?beta=true" } else { "" }].concat();
+        // From here, because a caller who hangs up before the first byte has still spent the prompt.
+        let mut meter = Meter {
+            account: count.is_none().then(|| (self.clone(), account.clone(), model.clone())),
+            format,
+            decoder: format.decoder(),
+            is_streamed: false,
+            held: Vec::new(),
+            sent: body.len(),
+            written: 0,
+        };
+        let send = async {
+            let request = endpoint.request(Method::POST, &path, Some(body.into()))?;
+            request.headers(headers).send().await.map_err(Failure::from_transport)
+        };
+        let answer = send.await;
+        meter.account.take_if(|_| !answer.as_ref().is_ok_and(|answer| answer.status().is_success()));
+        let mut answer = answer.map_err(|failure| endpoint.explain(&failure))?;
+        meter.is_streamed =
+            answer.headers().get(CONTENT_TYPE).is_none_or(|kind| !kind.as_bytes().starts_with(b"application/json"));
+
+        let spellings = Spellings::of(endpoint.real_key());
+        let mut head = Response::builder().status(answer.status());
+        for (name, value) in
+            answer.headers().iter().filter(|(name, _)| PASSED_BACK.iter().any(|start| name.as_str().starts_with(start)))
+        {
+            head = head.header(name, spellings.scrub(value.as_bytes()));
+        }
+        let mut scrubber = spellings.scrubber();
+        let content: BoxStream<_> = Box::pin(async_stream::try_stream! {
+            while let Some(piece) = answer.chunk().await.map_err(io::Error::other)? {
+                meter.take(&piece);
+                yield scrubber.feed(&piece).into();
+            }
+            meter.settle(true).await;
+            yield scrubber.finish().into();
+        });
+        head.body(content).map_err(|error| Error::Provider(error.to_string()))
+    }
+}
+
+struct Meter {
+    /// `None` once there is nothing left to record.
+    account: Option<(Models, Account, ModelRef)>,
+    format: Kind,
+    decoder: Box<dyn Decoder>,
+    is_streamed: bool,
+    held: Vec<u8>,
+    sent: usize,
+    /// Bytes of the model's own words.
+    written: usize,
+}
+
+impl Meter {
+    fn take(&mut self, piece: &[u8]) {
+        for part in piece.split_inclusive(|byte| *byte == b'\n') {
+            if self.held.len() < MOST_HELD {
+                self.held.extend(part);
+            }
+            if self.is_streamed && part.ends_with(b"\n") {
+                self.read_held();
+            }
+        }
+    }
+
+    fn read_held(&mut self) {
+        let held = std::mem::take(&mut self.held);
+        let parse = |json: &[u8]| serde_json::from_slice::<Value>(json).unwrap_or_default();
+        let event = match self.format {
+            _ if self.is_streamed => held.strip_prefix(b"data:").map(parse).unwrap_or_default(),
+            Kind::Anthropic => json!({"type": "message_start", "message": parse(&held)}),
+            Kind::OpenaiChat => parse(&held),
+            Kind::OpenaiResponses => json!({"response": parse(&held)}),
+        };
+        // The arguments of calls are not among the deltas below, and are most of what a coding agent writes.
+        let arguments =
+            [&event["delta"]["partial_json"], &event["choices"][0]["delta"]["tool_calls"][0]["function"]["arguments"]];
+        self.written += if self.is_streamed {
+            arguments.iter().filter_map(|part| part.as_str()).map(str::len).sum()
+        } else {
+            held.len()
+        };
+        let _ = self.decoder.event(event, &mut |delta| {
+            if let Delta::Text(words) | Delta::Thinking(words) = delta {
+                self.written += words.len();
+            }
+        });
+    }
+
+    fn settle(&mut self, is_whole: bool) -> impl Future<Output = ()> + use<> {
+        self.read_held();
+        let usage: Usage = usage::settle(self.decoder.usage(), is_whole, self.sent, self.written);
+        let account = self.account.take();
+        async move {
+            let Some((models, account, model)) = account else { return };
+            if let Err(error) = models.record(&account, &model, usage).await {
+                tracing::error!("a call through the inference proxy could not be recorded: {error}");
+            }
+        }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        if self.account.is_some() {
+            tokio::spawn(self.settle(false));
+        }
+    }
+}
