@@ -91,7 +91,7 @@ async fn gives_up(line: &mut Line, opening: &mut Vec<u8>) {
             return;
         }
     }
-    std::future::pending().await;
+    std::future::pending::<()>().await;
 }
 
 async fn read_more(line: &mut Line, opening: &mut Vec<u8>) -> io::Result<bool> {
