@@ -49,6 +49,11 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         Some(id) => id,
         None => match &list().await?[..] {
             [only] => only.id.to_string(),
+            [first, rest @ ..]
+                if answer == Answer::Turn && rest.iter().all(|other| other.conversation == first.conversation) =>
+            {
+                first.id.to_string()
+            }
             [] => bail!("no question waits for you"),
             several => {
                 bail!("{} questions wait for you. Name one by the id that `ingle approval list` shows", several.len())

@@ -27,9 +27,12 @@ pub enum Command {
         /// The query parameter in which it is swapped instead
         #[arg(long, value_name = "NAME", conflicts_with = "header")]
         query: Option<String>,
-        /// Ask before it is sent with any method but GET and HEAD
+        /// Ask before it is sent with any method but GET and HEAD. A secret that is replaced keeps this
         #[arg(long)]
         ask_on_write: bool,
+        /// Stop asking
+        #[arg(long, conflicts_with = "ask_on_write")]
+        allow_writes: bool,
     },
     /// List an agent's secrets. Their values can't be shown
     List {
@@ -46,7 +49,7 @@ pub enum Command {
 
 pub async fn run(client: Client, output: Output, command: Command) -> Result<()> {
     match command {
-        Command::Set { name, agents, hosts, header, query, ask_on_write } => {
+        Command::Set { name, agents, hosts, header, query, ask_on_write, allow_writes } => {
             // First, so that a mistyped agent is found before the value is asked for.
             for agent in &agents {
                 let Egress { policy, .. } = client.get(&["agents", agent, "egress"]).await?;
@@ -55,14 +58,17 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
                 };
                 for host in hosts.iter().filter(|host| policy.mode == Mode::Listed && !is_allowed(host)) {
                     output::note(format_args!(
-                        "A secret allows no host by itself. {agent} may also need: ingle egress allow AGENT '{host}'"
+                        "A secret allows no host by itself. {agent} may also need: ingle egress allow {agent} '{host}'"
                     ));
                 }
             }
             let value = hidden::read(&format!("The value of {name}"))?;
-            let new =
-                json!({"value": value, "hosts": hosts, "header": header, "query": query, "ask_on_write": ask_on_write});
             for agent in &agents {
+                let others: Vec<Secret> = client.list(&["agents", agent, "secrets"]).await?;
+                let has_asked = others.iter().any(|old| old.name == name && old.binding.ask_on_write);
+                let asks = ask_on_write || has_asked && !allow_writes;
+                let new =
+                    json!({"value": value, "hosts": hosts, "header": header, "query": query, "ask_on_write": asks});
                 client.call::<Secret>(Method::PUT, &["agents", agent, "secrets", name.as_str()], &new).await?;
             }
             output.result(

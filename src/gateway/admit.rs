@@ -103,6 +103,11 @@ impl Errand {
         Self { gateway: gateway.clone(), machine: machine.clone(), destination, began: Time::now(), post, changes }
     }
 
+    /// The same errand, so that a `once` for a host also does for a redirect within it.
+    pub fn redirected(&self, destination: Destination) -> Self {
+        Self { destination, ..self.clone() }
+    }
+
     /// Waits for the user, if it comes to that.
     pub async fn seek_leave(&self) -> Result<Terms, Refusal> {
         let wish = Wish::Connect(self.destination.clone());

@@ -31,10 +31,13 @@ pub struct Fetched {
 impl Gateway {
     /// An error is a sentence for the agent.
     pub async fn fetch(&self, machine: &MachineId, mut url: Url) -> Result<Fetched, String> {
+        let destination = |url: &Url| {
+            let destination = Destination::of_url(url).filter(|_| matches!(url.scheme(), "http" | "https"));
+            destination.ok_or("Only http and https addresses can be fetched.")
+        };
+        let first = Errand::new(self, machine, destination(&url)?);
         for _ in 0..=MOST_REDIRECTS {
-            let destination = Destination::of_url(&url).filter(|_| matches!(url.scheme(), "http" | "https"));
-            let errand =
-                Errand::new(self, machine, destination.ok_or("Only http and https addresses can be fetched.")?);
+            let errand = first.redirected(destination(&url)?);
             let fetched = get(&errand, url).await.map_err(|refusal| errand.report(refusal))?;
             match fetched.location.as_ref().filter(|_| fetched.status.is_redirection()) {
                 Some(location) => {

@@ -21,6 +21,7 @@ use hyper::{Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use ingle_guest::frame::MAX_DATA;
 use secrecy::{ExposeSecret, SecretString};
+use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -219,7 +220,7 @@ impl Relay<'_> {
         let only_reads = matches!(request.method, Method::GET | Method::HEAD)
             && !is_websocket
             && !request.headers.keys().any(|name| name.as_str().starts_with("x-") && name.as_str().contains("method"));
-        let gist: String = format!("{} {}", request.method, request.uri.path()).chars().take(300).collect();
+        let gist = gist(request);
         for (secret, value) in &self.secrets {
             if !inject::swap(request, secret, value.expose_secret()) {
                 continue;
@@ -281,6 +282,15 @@ impl Relay<'_> {
             to_client.write_all(&scrubber.finish()).await.and(to_client.shutdown().await)
         };
         tokio::try_join!(outward, inward).map(drop)
+    }
+}
+
+/// What the user is asked about. The end of a long one is replaced by its hash, so that a yes fits no other request.
+fn gist(request: &Parts) -> String {
+    let whole = format!("{} {}", request.method, request.uri);
+    match whole.char_indices().nth(500) {
+        Some((cut, _)) => format!("{}… ({:.16})", &whole[..cut], hex::encode(Sha256::digest(&whole))),
+        None => whole,
     }
 }
 

@@ -41,7 +41,7 @@ pub struct Rule {
     pub ca: Option<String>,
     /// If set, the rule is about requests that write with this secret, and not about connecting.
     pub secret: Option<String>,
-    /// And only about this method and path.
+    /// And only about this method, path and query.
     pub request: Option<String>,
     /// It is good for what is waiting now, or else for the next use.
     pub once: bool,

@@ -114,7 +114,9 @@ fn check(rule: &Rule) -> Result<(), Invalid> {
         (Hosts::Under(_) | Hosts::All, _) if rule.to.is_some() || rule.ca.is_some() => {
             "a LAN service needs a name with no wildcard"
         }
-        (Hosts::One(host), _) if rule.to.is_some() && is_the_machines_own(host) => {
+        (Hosts::One(host), Effect::Allow)
+            if is_the_machines_own(host) && (rule.to.is_some() || matches!(host, Host::Name(_))) =>
+        {
             "in a machine, that name is the machine itself. Make one up, such as hub.home"
         }
         (Hosts::One(Host::Address(address)), Effect::Allow) if rule.to.is_none() && !guard::is_public(*address) => {

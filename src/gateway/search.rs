@@ -7,7 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::host::Destination;
+use super::host::{Destination, Host};
 use super::log::{Decision, Key, SEARCH};
 use super::{Error, Gateway};
 use crate::ids::{Invalid, MachineId};
@@ -90,10 +90,10 @@ impl Gateway {
         let key = self.0.vault.unseal(&hex::decode(sealed_key).unwrap_or_default(), service.base_url.as_str());
         let key = key.map_err(|error| Error::Search(format!("its key must be entered again: {error}")))?;
         let answer = ask(&service, &key, query).await;
-        if let Some(destination) = service.base_url.as_str().parse().ok().as_ref().and_then(Destination::of_url) {
-            let decision = if answer.is_ok() { Decision::Allowed } else { Decision::Failed };
-            self.tally(&Key::new(machine, &destination, decision, SEARCH.to_owned()), |tally| tally.connections += 1);
-        }
+        // Not under the service's own address, which only admins may know.
+        let destination = Destination { host: Host::Name("search".to_owned()), port: 443 };
+        let decision = if answer.is_ok() { Decision::Allowed } else { Decision::Failed };
+        self.tally(&Key::new(machine, &destination, decision, SEARCH.to_owned()), |tally| tally.connections += 1);
         answer.map_err(Error::Search)
     }
 

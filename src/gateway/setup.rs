@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ingle_guest::protocol::{CA_BUNDLE, INFERENCE_PORT, Setup};
 
+use super::host::{Hosts, Pattern, WEB_PORTS};
 use super::secrets::Secret;
 use super::{Error, Gateway};
 use crate::machine::Boot;
@@ -53,21 +54,33 @@ impl Gateway {
 }
 
 /// Has git answer a host that asks for a password with the placeholder of the first secret that is bound to it.
+///
+/// The helper matches hosts itself, because git's own patterns have no "any port", and their `*` is one label.
 fn git_credentials(secrets: &[Secret]) -> Env {
-    let (mut env, mut count) = (Env::new(), 0);
-    for secret in secrets.iter().filter(|secret| secret.binding.header_name() == Some(hyper::header::AUTHORIZATION)) {
-        let helper = format!("!f() {{ echo username=x-access-token; echo password={}; }}; f", secret.placeholder);
-        for pattern in &secret.binding.hosts {
-            for port in if pattern.ports.is_empty() { &[443][..] } else { &pattern.ports } {
-                env.insert(
-                    format!("GIT_CONFIG_KEY_{count}"),
-                    format!("credential.https://{}:{port}.helper", pattern.hosts),
-                );
-                env.insert(format!("GIT_CONFIG_VALUE_{count}"), helper.clone());
-                count += 1;
-            }
-        }
+    let case = |secret: &Secret| {
+        let globs: Vec<_> = secret.binding.hosts.iter().flat_map(globs).collect();
+        format!("{}) echo username=x-access-token; echo password={};; ", globs.join("|"), secret.placeholder)
+    };
+    let is_for_git = |secret: &&Secret| secret.binding.header_name() == Some(hyper::header::AUTHORIZATION);
+    let cases: String = secrets.iter().filter(is_for_git).map(case).collect();
+    if cases.is_empty() {
+        return Env::new();
     }
-    env.extend((count > 0).then(|| ("GIT_CONFIG_COUNT".to_owned(), count.to_string())));
-    env
+    let helper = format!("!f() {{ case $(sed -n 's/^host=//p' | tr A-Z a-z) in {cases}esac; }}; f");
+    let variables = [("COUNT", "1"), ("KEY_0", "credential.helper"), ("VALUE_0", &helper)];
+    variables.map(|(name, value)| (format!("GIT_CONFIG_{name}"), value.to_owned())).into()
+}
+
+/// Shell patterns for a host as git gives it: with its port only if the URL has one.
+fn globs(pattern: &Pattern) -> Vec<String> {
+    let host = match &pattern.hosts {
+        Hosts::One(host) => format!("'{host}'"),
+        Hosts::Under(domain) => format!("*'.{domain}'"),
+        Hosts::All => "*".to_owned(),
+    };
+    if pattern.ports.is_empty() {
+        return vec![format!("{host}:*"), host];
+    }
+    let is_on_the_web = pattern.ports.iter().any(|port| WEB_PORTS.contains(port));
+    pattern.ports.iter().map(|port| format!("{host}:{port}")).chain(is_on_the_web.then(|| host.clone())).collect()
 }

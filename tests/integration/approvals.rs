@@ -83,6 +83,16 @@ async fn one_answer_opens_the_web_to_thirty_sites_until_the_turn_ends() {
 }
 
 #[tokio::test]
+async fn a_yes_for_the_turn_allows_only_what_was_asked_when_no_turn_follows() {
+    let (_internet, server, _model) = Internet::with_agent("ask", &[("INGLE_APPROVAL_WAIT", "1s")]).await;
+    server.turn(&format!("!{CURL}")).await;
+    server.cli(&["approval", "allow", "--for", "turn"]).await.ok();
+    assert_ne!(server.sh("curl -s https://other.example.com").await.code, 0);
+    assert_eq!(server.sh("tools web fetch a.example.com/redirect?to=https://a.example.com").await.ok(), "hello\n");
+    assert_ne!(server.sh(CURL).await.code, 0);
+}
+
+#[tokio::test]
 async fn a_rule_answers_the_question_that_it_covers_and_questions_are_limited() {
     let (_internet, server, _model) = Internet::with_agent("ask", &[]).await;
     let job = server.job("for n in {1..50}; do curl -s site$n.example.com & done | grep -c hello", json!({})).await;

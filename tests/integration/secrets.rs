@@ -111,6 +111,7 @@ async fn a_secret_can_go_in_a_named_header_or_a_query_and_is_scrubbed_from_a_web
 #[tokio::test]
 async fn a_secret_that_asks_lets_reads_through_and_holds_each_write() {
     let (internet, server, _model) = with_secret(&["--ask-on-write"]).await;
+    server.set_secret("TOKEN", Site::SECRET, &["--host", "api.example.com"]).await.ok();
     assert_eq!(server.sh(PRIVATE).await.ok(), "welcome\n");
     for (options, answer, expected) in [
         ("-d x", "once", "welcome"),
@@ -119,10 +120,10 @@ async fn a_secret_that_asks_lets_reads_through_and_holds_each_write() {
         ("-X DELETE", "always", "welcome"),
     ] {
         let (job, before) =
-            (server.job(&format!("{PRIVATE} {options}"), json!({})).await, internet.site.requests().len());
+            (server.job(&format!("{PRIVATE}?id=7 {options}"), json!({})).await, internet.site.requests().len());
         assert_has(
             server.approvals(1).await[0]["summary"].as_str().unwrap(),
-            " /private to api.example.com with TOKEN",
+            " /private?id=7 to api.example.com with TOKEN",
         );
         assert_eq!(internet.site.requests().len(), before);
         server.answer(answer).await;
@@ -148,6 +149,25 @@ async fn an_agent_asks_for_a_secret_and_is_told_when_it_is_there() {
         server.settled(&conversation).await.results()[1],
         "$TOKEN: for api.example.com, in the Authorization header\nwelcome\n"
     );
+    server.sh("tools secret request TOKEN --host other.example.com").await.ok();
+    assert_eq!(server.approvals(1).await[0]["question"]["replaces"], "api.example.com");
+}
+
+#[tokio::test]
+async fn git_offers_a_placeholder_wherever_its_secret_is_bound() {
+    let (_internet, server, _model) = with_secret(&["--host", "*.deep.example.com", "--host", "hub.home:3000"]).await;
+    for (host, is_offered) in [
+        ("api.example.com", true),
+        ("API.example.com:8443", true),
+        ("x.y.deep.example.com", true),
+        ("hub.home:3000", true),
+        ("hub.home", false),
+        ("deep.example.com", false),
+        ("api.example.com.evil.example", false),
+    ] {
+        let script = format!("echo url=https://{host} | git credential fill | grep -c \"password=$TOKEN\"");
+        assert_eq!(server.sh(&script).await.code == 0, is_offered, "{host}");
+    }
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use rusqlite::{Connection, Result};
 use super::{Answer, Approval, Question, table};
 use crate::agent::event::{Body, command};
 use crate::agent::powers::{self, Permission};
-use crate::agent::{Agent, log, roster};
+use crate::agent::{Agent, State, log, roster};
 use crate::gateway::{self, Effect, Pattern, Rule, SecretName, Verdict, rules};
 use crate::ids::{ApprovalId, ConversationId};
 use crate::store::Time;
@@ -52,7 +52,7 @@ pub fn apply(
     }
 
     let mut news: HashMap<ConversationId, (bool, Vec<String>)> = HashMap::new();
-    for (Approval { id, conversation, call, summary, .. }, answer) in closed {
+    for (Approval { id, conversation, call, summary, .. }, answer) in closed.iter().cloned() {
         let Some(conversation) = conversation else { continue };
         let (has_call, to_retry) = news.entry(conversation).or_default();
         *has_call |= call.is_some();
@@ -70,7 +70,27 @@ pub fn apply(
             log::append(db, conversation, &[], None)?;
         }
     }
+    if answer == Answer::Turn {
+        narrow_if_no_turn_runs(db, &agent, answered, &closed)?;
+    }
     Ok(news.into_keys().collect())
+}
+
+/// With no turn to end it, the web would stay open. So each host that was asked about is allowed once instead.
+fn narrow_if_no_turn_runs(
+    db: &Connection,
+    agent: &Agent,
+    answered: &[Approval],
+    closed: &[(Approval, Answer)],
+) -> Result<()> {
+    let mut has_ended = false;
+    for conversation in answered.iter().filter_map(|approval| approval.conversation.as_ref()) {
+        if matches!(log::position(db, conversation)?, Some((_, State::Idle))) {
+            has_ended |= rules::end_scope(db, &agent.machine, conversation.as_str())?;
+        }
+    }
+    let mut allowed = closed.iter().filter(|(_, answer)| has_ended && answer.is_yes());
+    allowed.try_for_each(|(approval, _)| make_lasting(db, agent, approval, Answer::Once))
 }
 
 fn make_lasting(db: &Connection, agent: &Agent, approval: &Approval, answer: Answer) -> Result<()> {

@@ -29,6 +29,9 @@ pub enum Question {
         name: SecretName,
         binding: Binding,
         reason: String,
+        /// The hosts of the secret that has this name now, if one has.
+        #[serde(default)]
+        replaces: Option<String>,
     },
 }
 

@@ -49,7 +49,9 @@ pub fn gist(arguments: &str) -> String {
     let fields: Value = serde_json::from_str(arguments).unwrap_or_default();
     let subject =
         ["command", "path", "url", "name", "query"].iter().find_map(|name| fields[name].as_str()).unwrap_or(arguments);
-    subject.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(160).collect()
+    let mut letters = subject.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let start: String = letters.by_ref().take(160).collect();
+    if letters.next().is_some() { start + "…" } else { start }
 }
 
 /// What a tool has to say, when it worked.

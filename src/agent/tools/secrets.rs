@@ -34,10 +34,12 @@ pub async fn request(agents: &Agents, agent: &Agent, arguments: Value) -> Result
     let Request { name, host, reason, header, query } = parse(arguments)?;
     // Asking again for a secret that the user has guarded must not take the guard off.
     let secrets = agents.0.gateway.secrets(&agent.machine).await?;
-    let ask_on_write = secrets.iter().any(|secret| secret.name == name && secret.binding.ask_on_write);
+    let old = secrets.iter().find(|secret| secret.name == name).map(|secret| &secret.binding);
+    let (ask_on_write, replaces) = (old.is_some_and(|old| old.ask_on_write), old.map(Binding::host_list));
     let binding = Binding { hosts: host, header, query, ask_on_write };
     binding.check()?;
-    let question = Question::Secret { name: name.clone(), binding, reason: reason.chars().take(500).collect() };
+    let question =
+        Question::Secret { name: name.clone(), binding, reason: reason.chars().take(500).collect(), replaces };
     agents
         .ask(agent, question)
         .await?
