@@ -14,6 +14,7 @@ mod server;
 mod services;
 mod setup;
 mod tools;
+mod vsock;
 
 use std::process::ExitCode;
 

@@ -17,6 +17,7 @@ use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener, Vso
 use crate::disks::Disks;
 use crate::jobs::{Job, Jobs};
 use crate::output::Next;
+use crate::vsock::Vsock;
 use crate::{Platform, boot, files, network, process, services, setup};
 
 pub trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -63,6 +64,8 @@ impl Listener {
     async fn open(platform: Platform) -> io::Result<Self> {
         match platform {
             Platform::Vm => {
+                // A relayed connection takes three.
+                nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE, 4096, 4096)?;
                 let listener = VsockListener::bind(VsockAddr::new(VMADDR_CID_ANY, GUEST_PORT))?;
                 VsockStream::connect(VsockAddr::new(VMADDR_CID_HOST, READY_PORT)).await?;
                 Ok(Self::Vsock(listener))
@@ -77,7 +80,7 @@ impl Listener {
 
     async fn accept(&self) -> io::Result<Box<dyn Connection>> {
         Ok(match self {
-            Self::Vsock(listener) => Box::new(listener.accept().await?.0),
+            Self::Vsock(listener) => Box::new(Vsock::new(listener.accept().await?.0)?),
             Self::Unix(listener) => Box::new(listener.accept().await?.0),
         })
     }

@@ -23,6 +23,7 @@ use tokio_vsock::{VMADDR_CID_HOST, VsockAddr, VsockStream};
 
 use self::dns::Names;
 use crate::server::Connection;
+use crate::vsock::Vsock;
 use crate::{Platform, tools};
 
 /// The machine's own address, which programs want there to be before they look for IPv4 addresses.
@@ -99,7 +100,7 @@ async fn admit<T>(
 
 async fn relay(platform: Platform, call: &Call, client: &mut impl Connection) -> io::Result<()> {
     let mut host: Box<dyn Connection> = match platform {
-        Platform::Vm => Box::new(VsockStream::connect(VsockAddr::new(VMADDR_CID_HOST, HOST_PORT)).await?),
+        Platform::Vm => Box::new(Vsock::new(VsockStream::connect(VsockAddr::new(VMADDR_CID_HOST, HOST_PORT)).await?)?),
         Platform::Namespace => Box::new(UnixStream::connect("/proc/self/fd/1").await?),
     };
     frame::write_message(&mut host, call).await.map_err(io::Error::other)?;
