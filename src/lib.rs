@@ -10,6 +10,8 @@ pub mod auth;
 
 pub mod agent;
 
+pub mod memory;
+
 pub mod gateway;
 
 pub mod machine;

@@ -22,8 +22,16 @@ need_node_modules() {
   [[ tests/browser/node_modules -nt tests/browser/package-lock.json ]] || npm ci --prefix tests/browser --no-audit --no-fund
 }
 
+# An S3 server, and the helper that lets git clone from one. It fails if there is no micromamba to install them with.
+need_s3() {
+  [[ ! -x $target/tmp/s3/bin/git-remote-s3 ]] || return 0
+  command -v micromamba >/dev/null || return 1
+  micromamba create --quiet --yes --prefix "$target/tmp/s3" --channel conda-forge seaweedfs python pip || exit
+  "$target/tmp/s3/bin/pip" install --quiet git-remote-s3==0.4.2 || exit
+}
+
 need_image() {
-  need_packages mmdebstrap debian-archive-keyring squashfs-tools zstd e2fsprogs dropbear-bin git iproute2
+  need_packages mmdebstrap debian-archive-keyring squashfs-tools zstd e2fsprogs dropbear-bin git iproute2 strace tzdata
   cargo test --locked --no-run --quiet
   mkdir -p "$target/tmp"
   "${as_root[@]}" "$target/debug/ingle" image build --data "$target/tmp" --images "$images" --image-packages $image_packages

@@ -49,7 +49,7 @@ echo ingle >root/etc/hostname
 printf '127.0.0.1 localhost\n::1 localhost\n' >root/etc/hosts
 # The machine is the agent's own, so pip has no system to protect.
 printf '[global]\nbreak-system-packages = true\nroot-user-action = ignore\n' >root/etc/pip.conf
-mkdir -p root/workspace
+mkdir -p root/workspace root/memory
 find root/dev -mindepth 1 -delete
 
 echo '==> Packing the image'

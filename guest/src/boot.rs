@@ -2,7 +2,7 @@
 //!
 //! Under [`STAGE`] are the read-only `image`, and the `system` and `data` disks. A VM mounts them itself; in
 //! namespaces the launcher has. The root is an overlay of the system disk on the image, and the data disk supplies
-//! `/workspace` and `/root`.
+//! `/workspace`, `/root` and `/memory`.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -74,6 +74,10 @@ fn mount_root() -> io::Result<()> {
     mount("overlay", "root", "overlay", MsFlags::MS_NOATIME, layers)?;
     bind("data/workspace", "root/workspace")?;
     bind("data/home", "root/root")?;
+    // A machine whose disk is full must still boot, to be cleared.
+    if let Err(error) = fs::create_dir_all("data/memory").and_then(|()| bind("data/memory", "root/memory")) {
+        eprintln!("ingle-guest: there is no /memory: {error}");
+    }
     bind("system/tmp", "root/tmp")
 }
 

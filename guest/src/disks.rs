@@ -14,6 +14,16 @@ impl Disks {
         Ok(Self([Arc::new(File::open(system)?), Arc::new(File::open(data)?)]))
     }
 
+    /// The top of the data disk, which nothing else in the machine can name.
+    pub fn data(&self) -> std::path::PathBuf {
+        format!("/proc/self/fd/{}", self.0[1].as_raw_fd()).into()
+    }
+
+    pub async fn sync_data(&self) -> io::Result<()> {
+        let disk = self.0[1].clone();
+        Ok(tokio::task::spawn_blocking(move || nix::unistd::syncfs(&*disk)).await??)
+    }
+
     /// Not `sync(2)`: in namespaces that would wait for every disk of the host.
     pub async fn sync(&self) -> io::Result<()> {
         let both = self.0.clone().map(|disk| tokio::task::spawn_blocking(move || nix::unistd::syncfs(&*disk)));

@@ -7,6 +7,7 @@ mod boot;
 mod disks;
 mod files;
 mod jobs;
+mod memory;
 mod network;
 mod output;
 mod process;

@@ -50,6 +50,12 @@ pub enum Request {
     Read { path: String },
     /// Followed by data frames and an empty one. The file is replaced whole, or not at all.
     Write { path: String },
+    /// Answered by [`Reply::Memory`], an [`Entry`] for each path under `/memory` that has changed, and [`Reply::Done`].
+    /// A copy of another `edition` has no base, and is not read.
+    MemoryChanges { edition: String },
+    /// Followed by an [`Entry`] for each path that is to change, and [`Reply::Done`]. If a program has changed one of them
+    /// meanwhile, none is written, and the copy's base is `seen`.
+    MemoryUpdate(Update),
     /// Puts everything that has been written on disk.
     Sync,
     /// Ends every process, syncs, and ends the machine.
@@ -91,6 +97,8 @@ pub enum Call {
     Inference,
     /// A line of JSON with a [`ToolsCommand`], which is answered by a [`ToolsOutcome`].
     Tools,
+    /// Something under `/memory` has changed. Nothing follows.
+    MemoryChanged,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -126,10 +134,50 @@ pub enum Reply {
     File {
         size: u64,
     },
+    Memory {
+        /// The git tree that the copy was last the same as.
+        base: Option<String>,
+        /// There are over [`MOST_NEW_NOTES`] new files, and none of them is sent.
+        is_flooded: bool,
+    },
+    Entry(Entry),
     Refused {
         reason: Refusal,
         message: String,
     },
+}
+
+pub const LARGEST_NOTE: u64 = 1 << 20;
+pub const MOST_NEW_NOTES: usize = 10_000;
+
+/// Of content in one answer to [`Request::MemoryChanges`]. What is beyond it waits for the next.
+pub const LARGEST_BATCH: u64 = 32 << 20;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub path: String,
+    pub state: EntryState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EntryState {
+    /// Followed by data frames and an empty one.
+    File,
+    Gone,
+    TooLarge,
+    /// A link, a device, or a hidden folder.
+    Odd,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Update {
+    pub edition: String,
+    /// The base, with the changes that were just sent. With none, the copy is emptied first.
+    pub seen: Option<String>,
+    pub base: String,
+    /// To be there even when they are empty.
+    pub folders: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,6 +16,7 @@ use tokio_vsock::{VMADDR_CID_ANY, VMADDR_CID_HOST, VsockAddr, VsockListener, Vso
 
 use crate::disks::Disks;
 use crate::jobs::{Job, Jobs};
+use crate::memory::Memory;
 use crate::output::Next;
 use crate::vsock::Vsock;
 use crate::{Platform, boot, files, network, process, services, setup};
@@ -90,6 +91,7 @@ struct Server {
     platform: Platform,
     disks: Disks,
     jobs: Arc<Jobs>,
+    memory: io::Result<Memory>,
     shutdown: Notify,
     first_greeting: Once,
     network_fault: Option<String>,
@@ -106,6 +108,7 @@ pub async fn serve(platform: Platform, disks: Disks) -> io::Result<()> {
     let server = Arc::new(Server {
         platform,
         jobs: Jobs::new(disks.clone()),
+        memory: Memory::start(platform, disks.clone()),
         disks,
         shutdown: Notify::new(),
         first_greeting: Once::new(),
@@ -160,6 +163,8 @@ impl Server {
             Request::Jobs => return Ok(Reply::Jobs { running: self.jobs.running() }),
             Request::Read { path } => files::read(&path, connection).await?,
             Request::Write { path } => files::write(&path, connection).await?,
+            Request::MemoryChanges { edition } => self.memory()?.send_changes(&edition, connection).await?,
+            Request::MemoryUpdate(update) => self.memory()?.update(update, connection).await?,
             Request::Sync => self.disks.sync().await.map_err(Failure::doing("syncing the disks"))?,
             Request::Shutdown => self.shutdown.notify_one(),
         }
@@ -189,6 +194,12 @@ impl Server {
         if *trusted != certificates {
             complain("add certificates", setup::trust(&certificates).map(|()| *trusted = certificates));
         }
+    }
+
+    fn memory(&self) -> Result<&Memory, Failure> {
+        self.memory
+            .as_ref()
+            .map_err(|error| Failure::Refused(Refusal::Other, format!("/memory can't be watched: {error}")))
     }
 
     fn job(&self, id: &JobId) -> Result<Arc<Job>, Failure> {

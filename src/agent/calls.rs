@@ -5,7 +5,8 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::ids::{ApprovalId, ConversationId, MachineId};
+use crate::ids::{ApprovalId, MachineId};
+use crate::memory::Origin;
 use crate::sys::lock;
 
 /// Of each kind, for one call.
@@ -16,25 +17,24 @@ pub struct Calls(Mutex<Vec<Weak<Running>>>);
 
 pub struct Running {
     machine: MachineId,
-    conversation: ConversationId,
+    origin: Origin,
     pub refusals: Mutex<Vec<String>>,
     pub questions: Mutex<Vec<ApprovalId>>,
 }
 
 impl Calls {
     /// It counts as running until this is dropped.
-    pub fn begin(&self, machine: &MachineId, conversation: &ConversationId) -> Arc<Running> {
+    pub fn begin(&self, machine: &MachineId, origin: &Origin) -> Arc<Running> {
         let (refusals, questions) = Default::default();
-        let running =
-            Arc::new(Running { machine: machine.clone(), conversation: conversation.clone(), refusals, questions });
+        let running = Arc::new(Running { machine: machine.clone(), origin: origin.clone(), refusals, questions });
         let mut all = lock(&self.0);
         all.retain(|call| call.strong_count() > 0);
         all.push(Arc::downgrade(&running));
         running
     }
 
-    pub fn latest_conversation(&self, machine: &MachineId) -> Option<ConversationId> {
-        self.in_machine(machine).last().map(|call| call.conversation.clone())
+    pub fn latest_origin(&self, machine: &MachineId) -> Option<Origin> {
+        self.in_machine(machine).last().map(|call| call.origin.clone())
     }
 
     pub fn tell_of_refusal(&self, machine: &MachineId, words: &str) {

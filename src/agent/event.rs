@@ -40,6 +40,8 @@ pub enum Body {
         text: String,
     },
     Trim(Trim),
+    /// The turn changed the agent's memory. The model is not shown it.
+    Remembered(Remembered),
     Question {
         approval: ApprovalId,
         /// The call that waits for it. With it wait the other calls of that reply.
@@ -94,6 +96,37 @@ pub struct ToolResult {
     /// In the agent's file store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Digest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Remembered {
+    pub commit: String,
+    /// The first ten of each.
+    pub added: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
+    /// Of all three kinds.
+    pub count: usize,
+    /// How many notes it removed or emptied.
+    pub lost: u32,
+    /// If the turn has now deleted most of the memory, the commits to revert, the newest first.
+    pub undo: Vec<String>,
+}
+
+impl Remembered {
+    pub fn verb(&self) -> &'static str {
+        if self.added.is_empty() && self.changed.is_empty() { "Removed from memory" } else { "Remembered" }
+    }
+
+    pub fn words(&self) -> String {
+        let paths = self.added.iter().chain(&self.changed).chain(&self.removed).take(3);
+        let names: Vec<_> =
+            paths.map(|path| path.rsplit('/').next().unwrap_or_default().trim_end_matches(".md")).collect();
+        match self.count.saturating_sub(names.len()) {
+            0 => names.join(", "),
+            more => format!("{} and {more} more", names.join(", ")),
+        }
+    }
 }
 
 /// The conversation outgrew the model's window, and from here on the model is shown less of it.

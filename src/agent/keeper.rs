@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::{Agent, Agents, roster, tools};
 use crate::gateway::{Grant, Keeper, Waiting, Wish};
 use crate::ids::MachineId;
-use crate::machine::Line;
+use crate::machine::{Guest, Line};
 
 impl Agents {
     pub(super) async fn with_machine(&self, machine: &MachineId) -> Option<Agent> {
@@ -37,6 +37,14 @@ impl Keeper for Agents {
 
     async fn serve_tools(&self, machine: &MachineId, line: &mut Line) {
         tools::command::serve(self, machine, line).await;
+    }
+
+    async fn collect(&self, machine: &MachineId, last_chance: Option<&Guest>) {
+        let Some(agent) = self.with_machine(machine).await else { return };
+        match last_chance {
+            Some(guest) => drop(self.sync_memory(&agent, guest, None).await),
+            None => self.collect_memory(&agent, None).await,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::tz::TimeZone;
 use rusqlite::{Connection, Row, params};
 
 use super::log::{self, State};
@@ -25,9 +26,15 @@ pub struct Agent {
     pub machine: MachineId,
     pub created_at: Time,
     pub powers: Powers,
+    /// Its owner's.
+    time_zone: Option<String>,
 }
 
 impl Agent {
+    pub fn time_zone(&self) -> TimeZone {
+        self.time_zone.as_ref().and_then(|name| TimeZone::get(name).ok()).unwrap_or_else(TimeZone::system)
+    }
+
     pub fn account(&self) -> Account {
         Account { owner: self.owner.clone(), agent: self.id.clone() }
     }
@@ -63,11 +70,12 @@ impl Changes {
     }
 }
 
-const SELECT: &str = "SELECT id, owner_id, name, instructions, model, machine_id, created_at, powers FROM agents";
+const SELECT: &str = "SELECT id, owner_id, name, instructions, model, machine_id, created_at, powers,
+    (SELECT time_zone FROM users WHERE users.id = owner_id) FROM agents";
 
 fn parse(row: &Row) -> rusqlite::Result<Agent> {
-    let (id, owner, name, instructions, model, machine, created_at, Json(powers)) = row.try_into()?;
-    Ok(Agent { id, owner, name, instructions, model, machine, created_at, powers })
+    let (id, owner, name, instructions, model, machine, created_at, Json(powers), time_zone) = row.try_into()?;
+    Ok(Agent { id, owner, name, instructions, model, machine, created_at, powers, time_zone })
 }
 
 pub(super) fn get(db: &Connection, id: &AgentId) -> rusqlite::Result<Option<Agent>> {
@@ -88,8 +96,8 @@ impl Agents {
     pub async fn create(&self, owner: &UserId, name: Name, changes: Changes) -> Result<Agent, Error> {
         self.check(owner, &changes).await?;
         let (id, owner, machine, created_at) = (AgentId::random(), owner.clone(), MachineId::random(), Time::now());
-        let (instructions, model, powers) = Default::default();
-        let mut agent = Agent { id, owner, name, instructions, model, machine, created_at, powers };
+        let (instructions, model, powers, time_zone) = Default::default();
+        let mut agent = Agent { id, owner, name, instructions, model, machine, created_at, powers, time_zone };
         let settings = machine::Settings::default().with(&changes.machine)?;
         changes.apply(&mut agent);
 
@@ -139,7 +147,7 @@ impl Agents {
         Ok(agent)
     }
 
-    /// Removes the agent with its conversations, its files and its machine. Its usage stays on record.
+    /// Removes the agent with its conversations, its memory, its files and its machine. Its usage stays on record.
     pub async fn delete(&self, agent: Agent) -> Result<(), Error> {
         let id = agent.id.clone();
         let working = self.0.store.read(move |db| log::unfinished(db, State::Working, Some(&id))).await?;
@@ -152,6 +160,8 @@ impl Agents {
         });
         delete.await?;
         self.0.machines.discard(&agent.machine).await;
+        self.0.remarks.take(&agent.id);
+        self.memory(&agent).remove().await?;
         Ok(self.0.files.remove_all(&agent.id).await?)
     }
 

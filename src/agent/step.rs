@@ -110,7 +110,7 @@ impl<'a> Loose<'a> {
                     loose.model_wants_more = false;
                 }
                 Body::Notice { .. } => loose.last_notice = *seq,
-                Body::Instructions { .. } | Body::Trim(_) | Body::Question { .. } => {}
+                Body::Instructions { .. } | Body::Trim(_) | Body::Question { .. } | Body::Remembered(_) => {}
             }
         }
         loose

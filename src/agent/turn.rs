@@ -19,6 +19,7 @@ use super::tools::{self, Workbench};
 use super::{Agent, Agents, Error, approval, context, roster};
 use crate::gateway::rules;
 use crate::ids::{ConversationId, Digest};
+use crate::memory::Origin;
 use crate::model::{self, Completion, Image, ModelRef, Prompt, Reply, Stop};
 use crate::store::Time;
 
@@ -156,9 +157,9 @@ impl Turn {
 
     /// Runs the first batch of `calls` at once, logging each result as it comes.
     async fn run_calls<'c>(&mut self, calls: &'c [(Seq, ToolCall)]) -> Result<(), Error> {
-        let (agents, agent, id, live, stop) =
-            (self.agents.clone(), self.agent.clone(), self.id.clone(), self.live.clone(), self.stop.clone());
-        let bench = Workbench { agents: &agents, agent: &agent, conversation: &id, live: &live, stop: &stop };
+        let (agents, agent, origin, live, stop) =
+            (self.agents.clone(), self.agent.clone(), self.origin(), self.live.clone(), self.stop.clone());
+        let bench = Workbench { agents: &agents, agent: &agent, origin: &origin, live: &live, stop: &stop };
         let loose = Loose::in_log(&self.events);
         let run = |(seq, call): &'c (Seq, ToolCall)| {
             bench.run(*seq, call, loose.answer_about(*seq), loose.start_of(*seq) <= self.inherited)
@@ -171,7 +172,16 @@ impl Turn {
     }
 
     async fn end(&mut self, outcome: Outcome, settles: Vec<Seq>, error: Option<String>) -> Result<(), Error> {
+        // Before the turn's end is logged, so that a crash can't lose it. Doing it twice changes nothing.
+        if let Some(turn) = settles.iter().min().copied() {
+            self.agents.record_turn(&self.agent, Origin { turn, ..self.origin() }, &self.events).await;
+        }
         self.append(vec![Body::TurnEnd { outcome, settles, error }]).await
+    }
+
+    fn origin(&self) -> Origin {
+        let turn = Loose::in_log(&self.events).messages().first().copied().unwrap_or_default();
+        Origin { conversation: self.id.clone(), turn }
     }
 
     async fn append(&mut self, bodies: Vec<Body>) -> Result<(), Error> {

@@ -176,6 +176,13 @@ impl Answer {
             }
             Body::Proceed => self.awaited.clear(),
             Body::Trim(_) => return Some(AnswerPiece::Progress { text: super::event::TRIMMED.to_owned() }),
+            Body::Remembered(remembered) if !remembered.undo.is_empty() => {
+                let text = format!(
+                    "This turn has deleted most of the memory. `ingle memory revert` undoes it: {}",
+                    remembered.undo.join(" ")
+                );
+                return Some(AnswerPiece::Progress { text });
+            }
             Body::Notice { text } => return Some(AnswerPiece::Progress { text }),
             Body::TurnEnd { outcome: Outcome::Done, settles, .. }
                 if self.command_failed && settles.contains(&self.message) =>

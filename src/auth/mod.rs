@@ -19,6 +19,8 @@ use crate::store::{self, Json, Sql, Store, Time};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("there is no time zone called {0}. One is named like Europe/Lisbon")]
+    NoSuchTimeZone(String),
     #[error("there is no user called {0}")]
     NoSuchUser(String),
     #[error("there is already a user called {0}")]
@@ -49,6 +51,8 @@ pub struct User {
     pub role: Role,
     /// When they last signed in to a browser.
     pub signed_in_at: Option<Time>,
+    /// An IANA name. Null for the server's own.
+    pub time_zone: Option<String>,
 }
 
 impl User {
@@ -57,11 +61,11 @@ impl User {
     }
 }
 
-const SELECT: &str = "SELECT users.id, name, role, signed_in_at FROM users";
+const SELECT: &str = "SELECT users.id, name, role, signed_in_at, time_zone FROM users";
 
 fn parse(row: &Row) -> rusqlite::Result<User> {
-    let (id, name, Json(role), signed_in_at) = row.try_into()?;
-    Ok(User { id, name, role, signed_in_at })
+    let (id, name, Json(role), signed_in_at, time_zone) = row.try_into()?;
+    Ok(User { id, name, role, signed_in_at, time_zone })
 }
 
 fn get(db: &Connection, id: &UserId) -> rusqlite::Result<Option<User>> {
@@ -81,7 +85,7 @@ pub struct Auth {
 impl Auth {
     /// Makes the first admin if there is none, so that nobody becomes it by arriving first.
     pub async fn open(store: Store) -> Result<Self, Error> {
-        let sql = "INSERT INTO users SELECT ?, 'admin', 'admin', ?, NULL WHERE NOT EXISTS (SELECT 1 FROM users)";
+        let sql = "INSERT INTO users SELECT ?, 'admin', 'admin', ?, NULL, NULL WHERE NOT EXISTS (SELECT 1 FROM users)";
         store.write(move |db| db.run(sql, params![UserId::random(), Time::now()])).await?;
         Ok(Self { store, wrong_codes: Arc::default() })
     }
@@ -91,16 +95,27 @@ impl Auth {
     }
 
     pub async fn add_user(&self, by: &User, name: Name, role: Role) -> Result<User, Error> {
-        let user = User { id: UserId::random(), name, role, signed_in_at: None };
+        let user = User { id: UserId::random(), name, role, signed_in_at: None, time_zone: None };
         let (row, by) = (user.clone(), by.id.clone());
         let insert = self.store.write(move |db| {
-            db.run("INSERT INTO users VALUES (?, ?, ?, ?, NULL)", params![row.id, row.name, Json(role), Time::now()])?;
+            db.run(
+                "INSERT INTO users VALUES (?, ?, ?, ?, NULL, NULL)",
+                params![row.id, row.name, Json(role), Time::now()],
+            )?;
             audit(db, &by, "add_user", row.name.as_str())
         });
         match insert.await {
             Err(error) if error.is_duplicate() => Err(Error::UserExists(user.name)),
             outcome => Ok(outcome.map(|()| user)?),
         }
+    }
+
+    pub async fn set_time_zone(&self, user: User, name: &str) -> Result<User, Error> {
+        let zone = jiff::tz::TimeZone::get(name.trim()).ok().and_then(|zone| zone.iana_name().map(str::to_owned));
+        let time_zone = Some(zone.ok_or_else(|| Error::NoSuchTimeZone(name.to_owned()))?);
+        let values = (time_zone.clone(), user.id.clone());
+        self.store.write(move |db| db.run("UPDATE users SET time_zone = ? WHERE id = ?", values)).await?;
+        Ok(User { time_zone, ..user })
     }
 
     /// Whom the local socket acts as.

@@ -109,7 +109,15 @@ impl Client {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
-        parse(self.send(self.request(Method::GET, path)).await?).await
+        self.answer(self.request(Method::GET, path)).await
+    }
+
+    pub async fn answer<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        self.send(request)
+            .await?
+            .json()
+            .await
+            .context("the server's answer can't be read. Is it Ingle, and of the same version?")
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &impl Serialize) -> Result<T> {
@@ -117,7 +125,7 @@ impl Client {
     }
 
     pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &[&str], body: &impl Serialize) -> Result<T> {
-        parse(self.send(self.request(method, path).json(body)).await?).await
+        self.answer(self.request(method, path).json(body)).await
     }
 
     /// For a request with no body either way.
@@ -143,11 +151,13 @@ impl Client {
 
     /// Every page of a list.
     pub async fn list<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>> {
+        self.list_by(|| self.request(Method::GET, path)).await
+    }
+
+    pub async fn list_by<T: DeserializeOwned>(&self, request: impl Fn() -> RequestBuilder) -> Result<Vec<T>> {
         let (mut items, mut next) = (Vec::new(), Some(0));
         while let Some(after) = next {
-            let page: Page<T> =
-                parse(self.send(self.request(Method::GET, path).query(&[("after", after), ("limit", 500)])).await?)
-                    .await?;
+            let page: Page<T> = self.answer(request().query(&[("after", after), ("limit", 500)])).await?;
             items.extend(page.items);
             next = page.next;
         }
@@ -172,8 +182,4 @@ impl Client {
             }
         }))
     }
-}
-
-async fn parse<T: DeserializeOwned>(response: Response) -> Result<T> {
-    response.json().await.context("the server's answer can't be read. Is it Ingle, and of the same version?")
 }

@@ -135,6 +135,7 @@ fn paragraph(conversation: &Conversation, event: &EventBody) -> Option<String> {
         }
         EventBody::Question { approval, summary, .. } => format!("(Approval {approval}: it wants to {summary})"),
         EventBody::Answer { answer, summary, .. } => format!("({}: {summary})", answer.words()),
+        EventBody::Remembered(remembered) => format!("({}: {})", remembered.verb(), remembered.words()),
         EventBody::Trim => format!("({TRIMMED})"),
         EventBody::Notice { text } => format!("({text})"),
         EventBody::TurnEnd { error: Some(error), .. } => format!("(Failed: {error})"),

@@ -126,13 +126,15 @@ fn cgroups() -> Verdict {
 }
 
 fn programs() -> Verdict {
-    let needed =
-        image::BUILD_PROGRAMS.into_iter().chain(["mke2fs", "e2fsck", "resize2fs"].map(|name| (name, "e2fsprogs")));
+    let needed = image::BUILD_PROGRAMS
+        .into_iter()
+        .chain(["mke2fs", "e2fsck", "resize2fs"].map(|name| (name, "e2fsprogs")))
+        .chain([("git", "git")]);
     let mut missing: Vec<_> =
         needed.filter(|(program, _)| find_program(program).is_none()).map(|(_, package)| package).collect();
     missing.dedup();
     if missing.is_empty() {
-        return (Status::Ok, "the tools for images and disks are installed".to_owned());
+        return (Status::Ok, "the tools for images, disks and memories are installed".to_owned());
     }
     (Status::Problem, format!("some are missing. Run: apt-get install {}", missing.join(" ")))
 }

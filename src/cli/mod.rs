@@ -12,6 +12,8 @@ mod hidden;
 mod host;
 mod image;
 mod machines;
+mod memory;
+mod notes_folder;
 mod output;
 mod privileges;
 mod providers;
@@ -84,7 +86,7 @@ enum Command {
 enum ClientCommand {
     /// Print a one-time sign-in link and code
     Link { user: Option<String> },
-    /// Add and list users
+    /// Add, change and list users
     #[command(subcommand)]
     User(users::UserCommand),
     /// Make and revoke API tokens
@@ -109,6 +111,9 @@ enum ClientCommand {
     /// Keep copies of a machine's disks, and go back to them
     #[command(subcommand)]
     Checkpoint(checkpoints::Command),
+    /// Read, search, edit and move what an agent remembers
+    #[command(subcommand)]
+    Memory(memory::Command),
     /// Say what an agent may reach, and see where it has been
     #[command(subcommand)]
     Egress(egress::Command),
@@ -178,6 +183,7 @@ async fn run_client(global: &Global, command: ClientCommand) -> Result<ExitCode>
         ClientCommand::Conversation(command) => conversations::run(client, output, command).await?,
         ClientCommand::Machine(command) => machines::run(client, output, command).await?,
         ClientCommand::Checkpoint(command) => checkpoints::run(client, output, command).await?,
+        ClientCommand::Memory(command) => memory::run(client, output, command).await?,
         ClientCommand::Egress(command) => egress::run(client, output, command).await?,
         ClientCommand::Secret(command) => secrets::run(client, output, command).await?,
         ClientCommand::Approval(command) => approvals::run(client, output, command).await?,

@@ -24,6 +24,7 @@ use crate::http::{self, PublicUrl, Services};
 use crate::machine::image::{ImageState, Images};
 use crate::machine::launcher::unenforceable;
 use crate::machine::{Isolation, Machines, kvm_problem};
+use crate::memory::{self, Memories};
 use crate::model::Models;
 use crate::store::{Store, Time};
 use crate::sys::{durable, socket};
@@ -66,10 +67,26 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
     let models = Models::new(store.clone(), vault.clone());
     let machines =
         Machines::open(store.clone(), &setup, launcher.clone(), isolation, settings.machines, has_open_work).await?;
-    let gateway =
-        Gateway::new(store.clone(), vault, models.clone(), machines.clone(), Arc::new(SystemNetwork), settings.gateway);
+    let gateway = Gateway::new(
+        store.clone(),
+        vault.clone(),
+        models.clone(),
+        machines.clone(),
+        Arc::new(SystemNetwork),
+        settings.gateway,
+    );
     gateway.flush_log().await?;
-    let agents = Agents::open(store, models.clone(), machines.clone(), gateway.clone(), data.join("files")).await?;
+    let memories = Memories::open(memory::Parts {
+        folder: data.join("memory"),
+        store: store.clone(),
+        vault,
+        models: models.clone(),
+        machines: machines.clone(),
+        gateway: gateway.clone(),
+        replicate_after: settings.replicate_after,
+    })?;
+    let agents =
+        Agents::open(store, models.clone(), machines.clone(), gateway.clone(), memories, data.join("files")).await?;
     let public_url = settings.public_url.unwrap_or_else(|| PublicUrl::of_listener(address));
     let services = Services { auth, agents, gateway, machines, models, public_url, closing: CancellationToken::new() };
 

@@ -16,7 +16,7 @@ use crate::http::PublicUrl;
 use crate::machine::image::ImageOptions;
 use crate::machine::{self, Isolation};
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "listen",
     "public_url",
     "isolation",
@@ -27,6 +27,7 @@ const KEYS: [&str; 13] = [
     "snapshot_budget",
     "approval_wait",
     "network_log_retention",
+    "replicate_after",
     "images",
     "image_mirror",
     "image_packages",
@@ -64,6 +65,9 @@ pub struct Flags {
     /// How long the network log is kept [default: 30d]
     #[arg(long, env = "INGLE_NETWORK_LOG_RETENTION", value_name = "DURATION", value_parser = duration)]
     network_log_retention: Option<Duration>,
+    /// How long a change to a memory waits before it is sent to S3 [default: 3m]
+    #[arg(long, env = "INGLE_REPLICATE_AFTER", value_name = "DURATION", value_parser = duration)]
+    replicate_after: Option<Duration>,
     #[command(flatten)]
     image: ImageFlags,
 }
@@ -95,6 +99,7 @@ pub struct Settings {
     pub user: Option<String>,
     pub machines: machine::Options,
     pub gateway: gateway::Options,
+    pub replicate_after: Duration,
     pub images: PathBuf,
     pub image_options: ImageOptions,
 }
@@ -139,6 +144,10 @@ impl Settings {
                     .unwrap_or(Duration::from_secs(30 * 86_400)),
                 mirror: mirror.as_deref().map(str::parse).transpose()?,
             },
+            replicate_after: flags
+                .replicate_after
+                .or(file.get("replicate_after", duration)?)
+                .unwrap_or(Duration::from_secs(180)),
             images: global.images.clone().or(images).unwrap_or_else(|| global.data.join("images")),
             image_options: ImageOptions {
                 mirror,

@@ -10,7 +10,7 @@ use reqwest::Method;
 use super::client::Client;
 use super::output::{Output, word};
 use crate::auth::{LINK_LIFETIME, Role, Token, User};
-use crate::http::api::users::{NewUser, SignInLink};
+use crate::http::api::users::{NewUser, SignInLink, UserChanges};
 use crate::ids::Name;
 
 #[derive(clap::Subcommand)]
@@ -20,6 +20,13 @@ pub enum UserCommand {
         name: Name,
         #[arg(long)]
         admin: bool,
+    },
+    /// Change a user's settings
+    Set {
+        user: Option<String>,
+        /// Where their days begin and end, such as Europe/Lisbon
+        #[arg(long, value_name = "ZONE")]
+        time_zone: String,
     },
     /// List users
     List,
@@ -59,6 +66,16 @@ pub async fn user(client: Client, output: Output, command: UserCommand) -> Resul
                 .post(&["users"], &NewUser { name, role: if admin { Role::Admin } else { Role::Member } })
                 .await?;
             output.result(&user, format_args!("Added {}. `ingle link USER` prints their sign-in link.", user.name))
+        }
+        UserCommand::Set { user, time_zone } => {
+            let user: User = client
+                .acting_as(user)
+                .call(Method::PATCH, &["me"], &UserChanges { time_zone: Some(time_zone) })
+                .await?;
+            output.result(
+                &user,
+                format_args!("{} is now in {}.", user.name, user.time_zone.as_deref().unwrap_or_default()),
+            )
         }
         UserCommand::List => output.table(&client.list(&["users"]).await?, ["NAME", "ROLE"], |user: &User| {
             [user.name.to_string(), word(&user.role)]

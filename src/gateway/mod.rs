@@ -38,7 +38,7 @@ pub use self::policy::{Effect, Mode, Policy, Rule, Verdict};
 pub use self::search::{Engine, Hit, SearchService};
 pub use self::secrets::{Binding, Secret, SecretName};
 use crate::ids::{Invalid, MachineId};
-use crate::machine::{Boot, Line, Machines, Outside};
+use crate::machine::{Boot, Guest, Line, Machines, Outside};
 use crate::model::{Account, ModelRef, Models};
 use crate::store::{self, Store};
 use crate::sys::lock;
@@ -98,6 +98,9 @@ pub trait Keeper: Send + Sync {
     async fn grant(&self, machine: &MachineId) -> Option<Grant>;
 
     async fn serve_tools(&self, machine: &MachineId, line: &mut Line);
+
+    /// There is something to collect from the machine: through `last_chance`, if it is about to go down.
+    async fn collect(&self, machine: &MachineId, last_chance: Option<&Guest>);
 }
 
 #[derive(Debug, Clone)]
@@ -211,6 +214,11 @@ impl Outside for Gateway {
             Call::Connect { host, port } => self.carry(&boot.machine, &host, port, line).await,
             Call::Inference => self.serve_inference(boot, line).await,
             Call::Tools => self.keeper().serve_tools(&boot.machine, line).await,
+            Call::MemoryChanged => self.keeper().collect(&boot.machine, None).await,
         }
+    }
+
+    async fn before_rest(&self, machine: &MachineId, guest: &Guest) {
+        self.keeper().collect(machine, Some(guest)).await;
     }
 }

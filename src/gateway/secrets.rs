@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::host::{Destination, Hosts, Pattern};
 use super::{Error, Gateway, setup};
 use crate::ids::{Invalid, MachineId, UserId, random_text, text_type};
-use crate::store::{Json, Sql, Time};
+use crate::store::{Json, Sql, Time, value};
+use crate::vault::Spellings;
 
 const MOST_SECRETS: usize = 100;
 const MOST_HOSTS: usize = 20;
@@ -189,6 +190,21 @@ impl Gateway {
             db.run("DELETE FROM secrets WHERE machine_id = ? AND name = ?", params![machine, wanted])
         };
         if self.change(machine, remove).await? == 0 { Err(Error::NoSuchSecret(name.to_owned())) } else { Ok(()) }
+    }
+
+    /// What to take out of anything that is kept for `owner`: their secrets, whichever agent has them, and providers' keys.
+    pub async fn known_secrets(&self, owner: &UserId) -> Result<Spellings, crate::store::Error> {
+        let owner = owner.clone();
+        let read = self.0.store.read(move |db| {
+            let machines: Vec<MachineId> =
+                db.all("SELECT DISTINCT machine_id FROM secrets WHERE owner_id = ?", [owner], value)?;
+            machines.into_iter().map(|machine| Ok((all(db, &machine)?, machine))).collect::<rusqlite::Result<Vec<_>>>()
+        });
+        let mut values = self.0.models.keys().await?;
+        for (secrets, machine) in read.await? {
+            values.extend(secrets.iter().flat_map(|sealed| self.unseal(&machine, sealed)));
+        }
+        Ok(Spellings::of(&values))
     }
 
     pub(super) fn unseal(

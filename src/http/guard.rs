@@ -13,6 +13,7 @@ use super::problem::{Problem, Result};
 use super::{PublicUrl, Services};
 use crate::agent::{Agent, Conversation};
 use crate::auth::{Auth, User};
+use crate::memory::Memory;
 
 /// Names the user that a request on the local socket is made as.
 pub const ACT_AS: &str = "ingle-act-as";
@@ -128,6 +129,15 @@ impl FromRequestParts<Services> for Agent {
     async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self> {
         let (user, name) = owner_and_segment(parts, "agent").await?;
         Ok(services.agents.find(&user.id, &name).await?)
+    }
+}
+
+/// That agent's.
+impl FromRequestParts<Services> for Memory {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self> {
+        Ok(services.agents.memory(&Agent::from_request_parts(parts, services).await?))
     }
 }
 

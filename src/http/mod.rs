@@ -3,6 +3,7 @@
 //! Guards sit on routers, so a new route is private unless it is put on a public one.
 
 pub mod api;
+mod git;
 mod guard;
 mod openai;
 mod pages;
@@ -44,6 +45,7 @@ pub fn public_router(services: Services) -> Router {
     let refuse_cross_site = from_fn_with_state(services.public_url.clone(), guard::refuse_cross_site);
     let pages = pages::router(&services).layer(refuse_cross_site.clone()).layer(map_response(pages::dress_error));
     for_programs(&services, |router| router.layer(refuse_cross_site.clone()))
+        .merge(git::router().layer(refuse_cross_site.clone()))
         .merge(pages)
         .layer(from_fn(guard::harden))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))

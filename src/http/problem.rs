@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{Invalid, random_text};
 use crate::machine::{CheckpointError, GuestError};
-use crate::{agent, auth, gateway, machine, model};
+use crate::{agent, auth, gateway, machine, memory, model};
 
 #[derive(Debug)]
 pub struct Problem {
@@ -59,6 +59,7 @@ impl From<auth::Error> for Problem {
         use auth::Error::*;
         match error {
             NoSuchUser(_) | NoSuchToken => Self::new(StatusCode::NOT_FOUND, error),
+            NoSuchTimeZone(_) => Self::invalid(error),
             UserExists(_) => Self::new(StatusCode::CONFLICT, error),
             BadLink => Self::new(StatusCode::FORBIDDEN, error),
             TooManyTries => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
@@ -117,6 +118,20 @@ impl From<gateway::Error> for Problem {
     }
 }
 
+impl From<memory::Error> for Problem {
+    fn from(error: memory::Error) -> Self {
+        use memory::Error::*;
+        match error {
+            Guest(error) => error.into(),
+            Model(error) => error.into(),
+            NoSuchNote(_) | NoSuchCommit | NoRemote => Self::new(StatusCode::NOT_FOUND, error),
+            Remote(_) => Self::new(StatusCode::BAD_GATEWAY, error),
+            Invalid(_) => Self::invalid(error),
+            Io(_) | Store(_) => Self::internal(error),
+        }
+    }
+}
+
 impl From<agent::Error> for Problem {
     fn from(error: agent::Error) -> Self {
         use agent::Error::*;
@@ -127,6 +142,7 @@ impl From<agent::Error> for Problem {
                 Self::new(StatusCode::NOT_FOUND, error)
             }
             Gateway(error) => error.into(),
+            Memory(error) => error.into(),
             AgentExists(_) | Answered => Self::new(StatusCode::CONFLICT, error),
             Invalid(_) | Setting(_) => Self::invalid(error),
             Interrupted => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),

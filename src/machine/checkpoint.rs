@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::folder::{DATA_DISK, Folder, NOT_BOOTED_YET, SYSTEM_DISK};
+use super::folder::{DATA_DISK, Folder, GENERATION, NOT_BOOTED_YET, SYSTEM_DISK};
 use super::image::ImageId;
 use super::lifecycle::{Disks, Rest};
 use super::settings::LEAST_DISK_MIB;
@@ -173,6 +173,7 @@ impl Machines {
         }
         let finish = move || {
             fs::write(folder.file(NOT_BOOTED_YET), "")?;
+            durable::write(&folder.file(GENERATION), random_text::<16>().as_bytes(), 0o600)?;
             for disk in [SYSTEM_DISK, DATA_DISK].into_iter().filter(|disk| replacement.join(disk).exists()) {
                 durable::publish(&replacement.join(disk), &folder.file(disk))?;
             }

@@ -19,6 +19,8 @@ pub(super) const WRITTEN_BY_VM: &str = "written-by-vm";
 /// Present from a restore or a rebuild until the machine has booted, so that a disposable one is not wiped before then.
 pub(super) const NOT_BOOTED_YET: &str = "not-booted-yet";
 
+pub(super) const GENERATION: &str = "generation";
+
 #[derive(Debug, Clone)]
 pub struct Folder(PathBuf);
 

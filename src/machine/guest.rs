@@ -185,7 +185,7 @@ impl Guest {
         }
     }
 
-    async fn promptly<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn promptly<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::time::timeout(self.link.patience, answer).await.unwrap_or_else(|_| Err(self.condemn(GuestError::Silent)))
     }
 

@@ -34,6 +34,8 @@ pub enum Request {
     Wake(Waiter),
     /// Like `Wake`, but a machine that has no processes to go back to is left as it is.
     Resume(Waiter),
+    /// Answered only if it is up, or on its way up.
+    Borrow(Waiter),
     /// Answered when the machine is down.
     Rest(Rest, Disks, oneshot::Sender<Down>),
     /// Gives up its snapshot, if it is suspended.
@@ -117,7 +119,7 @@ impl Task {
                 }
                 Request::ShedSnapshot => self.clear(snapshot::discard).await,
                 Request::WorkEnded => self.settle_disks(Disks::WipeIfDone).await,
-                Request::SettingsChanged | Request::Yield => {}
+                Request::SettingsChanged | Request::Yield | Request::Borrow(_) => {}
             }
         }
     }
@@ -239,6 +241,7 @@ impl Task {
                         idleness = idle_for(&settings);
                         drop(waiter.send(Ok(guest.held(holds.subscribe()))));
                     }
+                    Some(Request::Borrow(waiter)) => drop(waiter.send(Ok(guest.clone()))),
                     Some(Request::SettingsChanged) => {
                         self.enter(State::Running);
                         settings = self.settings().await.unwrap_or(settings);
@@ -262,6 +265,7 @@ impl Task {
             }
         }
         self.enter(State::Suspending);
+        self.machines.before_rest(&self.id, &guest).await;
         if settings.disposable && waiting.disks == Disks::WipeIfDone {
             if matches!(guest.running_jobs().await, Ok(1..)) || self.machines.has_open_work(&self.id).await {
                 waiting.disks = Disks::Keep;
@@ -340,7 +344,7 @@ async fn gather<T>(
         tokio::select! {
             outcome = &mut step => return Ok(outcome),
             request = inbox.recv() => match request {
-                Some(Request::Wake(waiter) | Request::Resume(waiter)) => waiting.up.push(waiter),
+                Some(Request::Wake(waiter) | Request::Resume(waiter) | Request::Borrow(waiter)) => waiting.up.push(waiter),
                 Some(Request::SettingsChanged) => waiting.is_stale = true,
                 Some(Request::ShedSnapshot | Request::Yield | Request::WorkEnded) => {}
                 Some(Request::Rest(how, disks, done)) => {

@@ -7,6 +7,7 @@ mod admission;
 mod backoff;
 mod channel;
 mod checkpoint;
+mod copy;
 mod disk;
 mod driver;
 mod folder;
@@ -32,6 +33,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use self::backoff::Failures;
 pub use self::checkpoint::{Checkpoint, CheckpointError};
+pub use self::copy::Changed;
 pub use self::driver::{Isolation, kvm_problem};
 use self::folder::Folder;
 pub use self::guest::{Download, Guest, GuestError};
@@ -209,6 +211,18 @@ impl Machines {
         let (reply, guest) = oneshot::channel();
         self.send(id, Request::Resume(reply));
         guest.await.unwrap_or(Err(Error::Stopped))
+    }
+
+    /// The machine, if it is up. This neither wakes it nor keeps it awake.
+    pub async fn if_running(&self, id: &MachineId) -> Option<Guest> {
+        let (reply, guest) = oneshot::channel();
+        self.send(id, Request::Borrow(reply));
+        guest.await.ok()?.ok()
+    }
+
+    /// Changes whenever a restore or a rebuild replaces its disks.
+    pub fn generation(&self, id: &MachineId) -> String {
+        std::fs::read_to_string(self.folder(id).file(folder::GENERATION)).unwrap_or_default()
     }
 
     /// Ends a machine whose guest has not done what it must, and returns the reason that is given.

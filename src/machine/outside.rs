@@ -14,10 +14,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Machines;
 use super::channel::Connection;
 use super::folder::{Folder, GUEST_SOCKET};
 use super::lifecycle::Request;
+use super::{Guest, Machines};
 use crate::ids::MachineId;
 use crate::sys::socket;
 
@@ -46,6 +46,9 @@ pub trait Outside: Send + Sync {
 
     /// It is dropped where it stands when the machine goes down.
     async fn answer(&self, boot: &Boot, call: Call, line: &mut Line);
+
+    /// The machine is about to be suspended or stopped. Asking [`Machines`] for it now would wait for ever.
+    async fn before_rest(&self, machine: &MachineId, guest: &Guest);
 }
 
 impl Machines {
@@ -62,6 +65,12 @@ impl Machines {
     pub(super) async fn setup(&self, boot: &Boot) -> Setup {
         let Some(outside) = self.0.outside.get() else { return Setup::default() };
         outside.setup(boot).await
+    }
+
+    pub(super) async fn before_rest(&self, id: &MachineId, guest: &Guest) {
+        if let Some(outside) = self.0.outside.get() {
+            let _ = timeout(self.0.options.patience, outside.before_rest(id, guest)).await;
+        }
     }
 
     /// Takes calls until the handle is dropped, which ends them all.

@@ -201,6 +201,17 @@ impl Models {
         Ok(self.row(user, name).await?.0)
     }
 
+    /// For keeping them out of what is stored. A stand-in such as "ollama" is left out.
+    pub async fn keys(&self) -> Result<Vec<SecretString>, crate::store::Error> {
+        let rows = self
+            .0
+            .store
+            .read(|db| db.all("SELECT id, name, kind, base_url, sealed_key FROM providers", [], parse))
+            .await?;
+        let keys = rows.iter().flat_map(|(provider, sealed)| self.0.vault.unseal(sealed, provider.id.as_str()));
+        Ok(keys.filter(|key| key.expose_secret().len() >= 16).collect())
+    }
+
     pub(super) async fn endpoint(&self, user: &UserId, name: &str) -> Result<Endpoint, Error> {
         let (Provider { id, name, kind, base_url }, sealed) = self.row(user, name).await?;
         let key = self.0.vault.unseal(&sealed, id.as_str()).map_err(|error| Error::LostKey(name.clone(), error))?;

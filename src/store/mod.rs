@@ -19,6 +19,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_start.sql"),
     include_str!("migrations/002_timings.sql"),
     include_str!("migrations/003_gateway.sql"),
+    include_str!("migrations/004_memory.sql"),
 ];
 
 #[derive(Debug, thiserror::Error)]

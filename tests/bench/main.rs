@@ -7,6 +7,7 @@ mod support;
 
 mod firecracker;
 mod gateway;
+mod memory;
 
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
@@ -27,6 +28,9 @@ const SLEEPERS: usize = 100;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    if let Some(notes) = std::env::args().find_map(|argument| argument.strip_prefix("notes=")?.parse().ok()) {
+        return memory::run(notes).await;
+    }
     let (mut server, model) = Server::with_model("anthropic").await;
     if support::isolation() == "firecracker" {
         firecracker::run(&server).await;
@@ -40,6 +44,7 @@ async fn main() {
     println!("idle again, after those turns: {}", memory(&server));
     cycles(&server).await;
     sleepers(&server).await;
+    memory::run(10_000).await;
     gateway::run().await;
 }
 

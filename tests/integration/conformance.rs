@@ -304,6 +304,21 @@ async fn the_gateway_carries_asks_and_adds_secrets_before_and_after_a_suspend() 
     }
 }
 
+#[tokio::test]
+async fn memory_is_committed_and_kept_in_step_across_a_suspend() {
+    let mut server = Server::with_agent().await;
+    server.sh("echo one >/memory/knowledge/facts/a.md; echo two >/memory/b.md").await.ok();
+    server.restart(Signal::SIGTERM).await;
+    server.write_note("b.md", "changed\n").await;
+    assert_eq!(server.sh("cat /memory/b.md; echo more >>/memory/knowledge/facts/a.md").await.ok(), "changed\n");
+    assert_eq!(server.git("show main:knowledge/facts/a.md").await, "one\nmore\n");
+    server.cli(&["memory", "forget", "ada", "b.md"]).await.ok();
+    assert_eq!(
+        server.sh("ls /memory/*.md; tools memory search one | head -n1").await.ok(),
+        "/memory/README.md\n/memory/knowledge/facts/a.md\n"
+    );
+}
+
 async fn freed_memory_goes_back_to_the_host(server: &Server) {
     let id = server.machine().await["id"].as_str().unwrap().to_owned();
     let is_adas = |pid: &_| std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap().contains(&id);

@@ -17,6 +17,7 @@ mod images;
 mod inference;
 mod lifetimes;
 mod limits;
+mod memory;
 mod openai;
 mod privileges;
 mod providers;

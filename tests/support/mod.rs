@@ -2,6 +2,7 @@
 
 pub mod internet;
 pub mod model;
+pub mod notes;
 mod server;
 
 use std::time::{Duration, Instant};

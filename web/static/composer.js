@@ -12,7 +12,16 @@ const WAKE_EVERY_MS = 30_000;
  */
 export async function post(form, button) {
   const body = new URLSearchParams([...new FormData(form, button)].map(([name, value]) => [name, String(value)]));
-  const response = await fetch(form.action, { method: "POST", body, headers: { "Ingle-Script": "1" } }).catch(() => {
+  return accepted(form.action, body);
+}
+
+/**
+ * @param {string} url
+ * @param {BodyInit} body
+ * @returns {Promise<Response>}
+ */
+export async function accepted(url, body) {
+  const response = await fetch(url, { method: "POST", body, headers: { "Ingle-Script": "1" } }).catch(() => {
     throw new Error("Ingle can’t be reached. Try again when you are back online.");
   });
   if (new URL(response.url).pathname === "/sign-in") throw new Error("You have been signed out. Reload to sign in.");

@@ -98,12 +98,16 @@ async fn admit<T>(
     admitted
 }
 
-async fn relay(platform: Platform, call: &Call, client: &mut impl Connection) -> io::Result<()> {
+pub async fn call_host(platform: Platform, call: &Call) -> io::Result<Box<dyn Connection>> {
     let mut host: Box<dyn Connection> = match platform {
         Platform::Vm => Box::new(Vsock::new(VsockStream::connect(VsockAddr::new(VMADDR_CID_HOST, HOST_PORT)).await?)?),
         Platform::Namespace => Box::new(UnixStream::connect("/proc/self/fd/1").await?),
     };
     frame::write_message(&mut host, call).await.map_err(io::Error::other)?;
-    let mut line = Line::new(BufReader::new(host));
+    Ok(host)
+}
+
+async fn relay(platform: Platform, call: &Call, client: &mut impl Connection) -> io::Result<()> {
+    let mut line = Line::new(BufReader::new(call_host(platform, call).await?));
     tokio::io::copy_bidirectional_with_sizes(client, &mut line, MAX_DATA, MAX_DATA).await.map(drop)
 }

@@ -181,7 +181,8 @@ impl Agents {
     pub(super) async fn ask(&self, agent: &Agent, question: Question) -> Result<Option<Asked>, Error> {
         let (agents, agent) = (self.clone(), agent.clone());
         let task = tokio::spawn(async move {
-            let (machine, running) = (agent.machine.clone(), agents.0.calls.latest_conversation(&agent.machine));
+            let (machine, running) =
+                (agent.machine.clone(), agents.0.calls.latest_origin(&agent.machine).map(|origin| origin.conversation));
             let write = agents.0.store.write(move |db| {
                 let conversation = running.or(log::unfinished(db, State::Working, Some(&agent.id))?.pop());
                 let mut pending = table::pending_of(db, &agent.id)?;

@@ -39,7 +39,8 @@ pub async fn run(bench: &Workbench<'_>, seq: Seq, arguments: Arguments, inherite
             "Error: a command must be under 128 KiB, with no NUL in it. Use the write tool for long text.".to_owned(),
         ));
     }
-    let job = JobId::try_from(format!("{}-{seq}", bench.conversation)).map_err(|error| Failed(error.to_string()))?;
+    let job =
+        JobId::try_from(format!("{}-{seq}", bench.origin.conversation)).map_err(|error| Failed(error.to_string()))?;
     let background = background.unwrap_or_default();
     let asked = timeout.filter(|seconds| *seconds > 0.0).map(|seconds| seconds.ceil() as u64);
     let seconds = asked.unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT);

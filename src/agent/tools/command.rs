@@ -15,8 +15,11 @@ use crate::store::Time;
 const LONGEST_COMMAND: u64 = 128 << 10;
 
 /// The first word of each tool's name, and what those tools are for.
-const GROUPS: [(&str, &str); 2] =
-    [("web", "Read and search the web"), ("secret", "Use the user's credentials without holding them")];
+const GROUPS: [(&str, &str); 3] = [
+    ("memory", "Search what you remember"),
+    ("web", "Read and search the web"),
+    ("secret", "Use the user's credentials without holding them"),
+];
 
 const ADVICE: &str = "Programs such as curl, git, pip and apt reach the network as they are. \
     The user may be asked about a host first, and a connection waits a while for the answer.";

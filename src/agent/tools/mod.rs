@@ -4,6 +4,7 @@ mod bash;
 pub(super) mod command;
 mod excerpt;
 mod files;
+mod memory;
 mod readable;
 mod registry;
 mod secrets;
@@ -20,9 +21,10 @@ use super::calls::Running;
 use super::event::{Asker, Seq, ToolCall, ToolResult};
 use super::live::Live;
 use super::{Agent, Agents, Answer, Permission, Question};
-use crate::ids::{ConversationId, Digest, Invalid};
+use crate::ids::{Digest, Invalid};
 use crate::machine::image::ImageState;
 use crate::machine::{self, Guest, GuestError};
+use crate::memory::Origin;
 use crate::sys::lock;
 use crate::{agent, gateway};
 
@@ -44,12 +46,21 @@ pub(super) fn first_batch(calls: &[(Seq, ToolCall)]) -> &[(Seq, ToolCall)] {
     &calls[..calls.iter().take_while(shares).count().clamp(1, MOST_AT_ONCE).min(calls.len())]
 }
 
-/// A call's arguments in one line: the one that matters most.
-pub fn gist(arguments: &str) -> String {
+/// The one of a call's arguments that matters most.
+pub(super) fn subject(arguments: &str) -> String {
     let fields: Value = serde_json::from_str(arguments).unwrap_or_default();
-    let subject =
-        ["command", "path", "url", "name", "query"].iter().find_map(|name| fields[name].as_str()).unwrap_or(arguments);
-    let mut letters = subject.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    ["command", "path", "url", "name", "query"]
+        .iter()
+        .find_map(|name| fields[name].as_str())
+        .unwrap_or(arguments)
+        .trim()
+        .to_owned()
+}
+
+/// Its [`subject`], in one line.
+pub fn gist(arguments: &str) -> String {
+    let subject = subject(arguments);
+    let mut letters = subject.chars().map(|c| if c.is_control() { ' ' } else { c });
     let start: String = letters.by_ref().take(160).collect();
     if letters.next().is_some() { start + "…" } else { start }
 }
@@ -94,7 +105,7 @@ impl From<GuestError> for Failed {
 pub(super) struct Workbench<'a> {
     pub agents: &'a Agents,
     pub agent: &'a Agent,
-    pub conversation: &'a ConversationId,
+    pub origin: &'a Origin,
     pub live: &'a Live,
     pub stop: &'a CancellationToken,
 }
@@ -102,7 +113,7 @@ pub(super) struct Workbench<'a> {
 impl Workbench<'_> {
     /// `inherited` is for a call that was logged before the server restarted. It is never started a second time.
     pub async fn run(&self, seq: Seq, call: &ToolCall, answer: Option<Answer>, inherited: bool) -> ToolResult {
-        let running = self.agents.0.calls.begin(&self.agent.machine, self.conversation);
+        let running = self.agents.0.calls.begin(&self.agent.machine, self.origin);
         let mut result = match self.dispatch(seq, call, answer, inherited).await {
             Ok(Output { text, image }) => ToolResult { call: seq, text, is_error: false, image },
             Err(Failed(text)) => ToolResult { call: seq, text, is_error: true, image: None },
@@ -110,6 +121,10 @@ impl Workbench<'_> {
         if call.name == "bash" {
             self.explain_refusals(&running, &mut result.text).await;
         }
+        if matches!(named(&call.name).map(|tool| tool.work), Ok(Work::Bash | Work::Write | Work::Edit)) {
+            self.stop.run_until_cancelled(self.agents.collect_memory(self.agent, Some(self.origin.clone()))).await;
+        }
+        add_notes(&mut result.text, self.agents.0.remarks.take(&self.agent.id));
         result
     }
 
@@ -170,9 +185,7 @@ impl Workbench<'_> {
                 format!("The user has been asked for approval to {wishes}, and has not answered yet. You will be told if they allow it, so do not keep trying.")
             }));
         }
-        for note in notes {
-            output.extend([if output.ends_with('\n') { "[" } else { "\n[" }, &note, "]"]);
-        }
+        add_notes(output, notes);
     }
 
     async fn guest(&self) -> Result<Guest, Failed> {
@@ -193,7 +206,10 @@ impl Workbench<'_> {
             }
         };
         self.show("", false);
-        Ok(guest.ok_or_else(not_started)??)
+        let guest = guest.ok_or_else(not_started)??;
+        let sync = self.agents.sync_memory(self.agent, &guest, Some(self.origin.clone()));
+        self.stop.run_until_cancelled(sync).await.ok_or_else(not_started)??;
+        Ok(guest)
     }
 
     fn show(&self, activity: &str, is_delay: bool) {
@@ -201,6 +217,12 @@ impl Workbench<'_> {
             now.draft.is_delay = is_delay;
             std::mem::replace(&mut now.draft.activity, activity.to_owned()) != activity
         });
+    }
+}
+
+fn add_notes(output: &mut String, notes: Vec<String>) {
+    for note in notes {
+        output.extend([if output.ends_with('\n') { "[" } else { "\n[" }, &note, "]"]);
     }
 }
 

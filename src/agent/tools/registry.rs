@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 
-use super::{Failed, secrets, web};
+use super::{Failed, memory, secrets, web};
 use crate::agent::{Agent, Agents};
 use crate::ids::Invalid;
 use crate::model::ToolSpec;
@@ -53,7 +53,7 @@ const fn optional(name: &'static str, kind: Kind, help: &'static str) -> Paramet
 
 const PATH: Parameter = required("path", Kind::Text, "Absolute, or relative to /workspace");
 
-pub static ALL: [Tool; 8] = [
+pub static ALL: [Tool; 9] = [
     Tool {
         name: "bash",
         description: "Run a command in a new bash shell in /workspace. Returns its output and errors. Calls in one reply run at the same time.",
@@ -90,6 +90,16 @@ pub static ALL: [Tool; 8] = [
             optional("replace_all", Kind::Flag, ""),
         ],
         work: Work::Edit,
+    },
+    Tool {
+        name: "memory_search",
+        description: "Search your notes in /memory, and your past conversations. It takes a whole question, and forgives typos.",
+        parameters: &[
+            required("query", Kind::Words, "What you want to know"),
+            optional("limit", Kind::Integer, "How many results. Default 8"),
+            optional("json", Kind::Flag, "Print a JSON list of {path, title, snippet}"),
+        ],
+        work: Work::Host(|agents, agent, arguments| Box::pin(memory::search(agents, agent, arguments))),
     },
     Tool {
         name: "web_fetch",

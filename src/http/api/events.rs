@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::agent::event::{Asker, Body, Event, Outcome};
+use crate::agent::event::{Asker, Body, Event, Outcome, Remembered};
 use crate::agent::{Answer, Question};
 use crate::ids::{ApprovalId, Digest};
 use crate::model::{Stop, Usage};
@@ -52,6 +52,8 @@ pub enum EventBody {
     },
     /// The model's window was full, and it is now shown less.
     Trim,
+    /// The turn made a commit in the agent's memory.
+    Remembered(Remembered),
     /// `call` is the `seq` of the tool call that waits for it, if one does.
     Question {
         approval: ApprovalId,
@@ -110,6 +112,7 @@ impl From<Event> for EventView {
             Body::Answer { approval, answer, summary } => EventBody::Answer { approval, answer, summary },
             Body::Proceed => EventBody::Proceed,
             Body::Resume { text } => EventBody::Resume { text },
+            Body::Remembered(remembered) => EventBody::Remembered(remembered),
             Body::Trim(_) => EventBody::Trim,
             Body::Notice { text } => EventBody::Notice { text },
             Body::TurnEnd { outcome, settles, error } => EventBody::TurnEnd { outcome, settles, error },

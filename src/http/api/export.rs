@@ -1,4 +1,4 @@
-//! An agent as one zip file: its settings, its conversations, and the files in its machine.
+//! An agent as one zip file: its settings, its memory, its conversations, and the files in its machine.
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
@@ -11,8 +11,8 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{Stream as FuturesStream, TryStreamExt};
 use ingle_guest::frame::Stream;
 use ingle_guest::protocol::{JobId, JobSpec};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
+use tokio_util::io::ReaderStream;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -42,7 +42,7 @@ pub(in crate::http) struct Contents {
     files: Option<bool>,
 }
 
-/// Download an agent: `agent.json`, `conversations/`, `images/`, and `files.tar.gz` with `/workspace` and the home folder.
+/// Download an agent: `agent.json`, `memory.bundle`, `conversations/`, `images/`, and `files.tar.gz` with `/workspace` and the home folder.
 ///
 /// If any part fails, the download is cut off, and is no valid zip file.
 #[utoipa::path(get, path = "/agents/{agent}/export", params(("agent" = String, Path), Contents), responses((status = 200, content_type = "application/zip")))]
@@ -54,8 +54,7 @@ pub(in crate::http) async fn export_agent(
 ) -> Result<Response> {
     let has_files = contents.files != Some(false) && machines.status(&agent.machine).await?.image.is_some();
     let files = if has_files { Some(pack_files(&machines, &agent).await.map_err(without_files)?) } else { None };
-    let name =
-        format!("attachment; filename*=UTF-8''{}.zip", utf8_percent_encode(agent.name.as_str(), NON_ALPHANUMERIC));
+    let name = super::attachment(&format!("{}.zip", agent.name));
     let pieces = archive(agents, machines, agent, files).map_err(|problem| {
         tracing::warn!("an export was cut off: {}", problem.detail);
         io::Error::other(problem.detail)
@@ -90,6 +89,11 @@ fn archive(
         let mut zip = Zip::new();
         zip.begin("agent.json", CompressionMethod::Deflated)?;
         yield zip.add(&json(&view(&machines, agent.clone()).await?)?)?;
+
+        zip.begin("memory.bundle", CompressionMethod::Stored)?;
+        for await piece in ReaderStream::new(tokio::fs::File::from(agents.memory(&agent).bundle().await?.0)) {
+            yield zip.add(&piece.map_err(Problem::internal)?)?;
+        }
 
         let mut images = std::collections::BTreeMap::new();
         for conversation in agents.conversations(&agent, 0, u32::MAX).await? {

@@ -19,7 +19,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::json_lines;
-use crate::agent::Agent;
+use crate::agent::{Agent, Agents};
 use crate::http::Services;
 use crate::http::problem::{Problem, Result};
 use crate::ids::{MachineId, random_text};
@@ -57,6 +57,7 @@ pub struct Job {
 /// Start a job. It belongs to the machine, and outlives this request.
 #[utoipa::path(post, path = "/agents/{agent}/jobs", params(("agent" = String, Path)), request_body = NewJob, responses((status = 201, body = Job)))]
 async fn start_job(
+    State(agents): State<Agents>,
     State(machines): State<Machines>,
     agent: Agent,
     Json(new): Json<NewJob>,
@@ -68,7 +69,9 @@ async fn start_job(
     let timeout_ms = timeout_seconds.map(|seconds| u64::from(seconds) * 1000);
     let id = JobId::try_from(random_text::<16>()).map_err(Problem::internal)?;
     let spec = JobSpec { argv: command, cwd, env, stdin, timeout_ms, background, ..JobSpec::default() };
-    machines.wake(&agent.machine).await?.start(&id, spec).await?;
+    let guest = machines.wake(&agent.machine).await?;
+    agents.sync_memory(&agent, &guest, None).await?;
+    guest.start(&id, spec).await?;
     Ok((StatusCode::CREATED, Json(Job { id })))
 }
 
@@ -107,6 +110,7 @@ struct Attach {
 /// Follow a job's output to its end.
 #[utoipa::path(get, path = "/agents/{agent}/jobs/{job}/output", params(("agent" = String, Path), ("job" = String, Path), Attach), responses((status = 200, content_type = "application/x-ndjson", body = JobOutput)))]
 async fn read_output(
+    State(agents): State<Agents>,
     State(machines): State<Machines>,
     State(closing): State<CancellationToken>,
     agent: Agent,
@@ -124,6 +128,7 @@ async fn read_output(
                 JobEvent::Skipped(_) => JobOutput::Skipped { offset },
                 JobEvent::Exited(exit) => {
                     tie.iter_mut().for_each(Tie::untie);
+                    agents.collect_memory(&agent, None).await;
                     yield JobOutput::Exit { code: exit.code, timed_out: exit.cause == Cause::TimedOut };
                     return;
                 }

@@ -11,6 +11,7 @@ pub mod events;
 pub mod export;
 pub mod jobs;
 pub mod machines;
+pub mod memory;
 pub mod providers;
 pub mod search;
 pub mod secrets;
@@ -22,6 +23,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
@@ -47,6 +49,7 @@ pub fn router() -> (Router<Services>, String) {
         checkpoints::routes(),
         jobs::routes(),
         conversations::routes(),
+        memory::routes(),
         approvals::routes(),
         egress::routes(),
         secrets::routes(),
@@ -111,6 +114,12 @@ impl Paging {
     fn slice<T>(self, all: Vec<T>) -> axum::Json<Page<T>> {
         self.page(all.into_iter().skip(self.after() as usize))
     }
+}
+
+/// A `Content-Disposition`.
+fn attachment(name: &str) -> String {
+    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.');
+    format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(name, UNSAFE))
 }
 
 /// One JSON value on each line. An error is the last, as `{"kind": "error", "detail": ...}`.

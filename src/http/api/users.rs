@@ -18,7 +18,7 @@ use crate::store::Time;
 
 pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
-        .routes(routes!(get_me))
+        .routes(routes!(get_me, change_me))
         .routes(routes!(list_users, add_user))
         .routes(routes!(create_link))
         .routes(routes!(list_tokens, create_token))
@@ -29,6 +29,20 @@ pub fn routes() -> OpenApiRouter<Services> {
 #[utoipa::path(get, path = "/me", responses((status = 200, body = User)))]
 async fn get_me(user: User) -> Json<User> {
     Json(user)
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UserChanges {
+    /// An IANA name, such as Europe/Lisbon.
+    pub time_zone: Option<String>,
+}
+
+/// Change the settings of the user that the token belongs to.
+#[utoipa::path(patch, path = "/me", request_body = UserChanges, responses((status = 200, body = User)))]
+async fn change_me(State(auth): State<Auth>, user: User, Json(changes): Json<UserChanges>) -> Result<Json<User>> {
+    let Some(name) = changes.time_zone else { return Ok(Json(user)) };
+    Ok(Json(auth.set_time_zone(user, &name).await?))
 }
 
 /// List users. For admins.

@@ -23,6 +23,7 @@ use crate::http::Services;
 use crate::http::api::conversations::{Resume, get_picture};
 use crate::http::problem::Result;
 use crate::ids::ConversationId;
+use crate::ids::Name;
 
 const EVENTS_ON_A_PAGE: u32 = 300;
 
@@ -51,6 +52,7 @@ struct Show<'a> {
 #[derive(Template)]
 #[template(path = "event.html")]
 struct Item<'a> {
+    agent: &'a Name,
     event: &'a Event,
     /// For a call, when it has one.
     result: Option<ResultItem<'a>>,
@@ -89,7 +91,7 @@ async fn show(
         items: events
             .iter()
             .filter(|event| event.seq <= last)
-            .map(|event| Item { event, result: results.remove(&event.seq) })
+            .map(|event| Item { agent: &conversation.agent, event, result: results.remove(&event.seq) })
             .collect(),
         cards: cards(&agents, &user, &conversation).await?,
         earlier,
@@ -170,8 +172,10 @@ fn message(conversation: &Conversation, update: Update, shown: &mut ShownDraft) 
             json!({"kind": "result", "seq": seq, "call": result.call, "html": html})
         }
         Update::Event(event) => {
-            let (html, is_reply) =
-                (Item { event: &event, result: None }.to_string(), matches!(event.body, Body::Reply { .. }));
+            let (html, is_reply) = (
+                Item { agent: &conversation.agent, event: &event, result: None }.to_string(),
+                matches!(event.body, Body::Reply { .. }),
+            );
             json!({"kind": "event", "seq": event.seq, "html": html, "replacesDraft": is_reply})
         }
         Update::Draft(draft) => shown.advance(&draft),

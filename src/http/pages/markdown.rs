@@ -1,6 +1,6 @@
 //! Markdown from a model, as HTML that can do nothing.
 //!
-//! HTML in the source becomes text, an image becomes a link to it, and a link must be to the web or to mail. Every tag
+//! HTML in the source becomes text, an image becomes a link to it, and a link must be to the web, to mail or to a note. Every tag
 //! in the result is then one that the renderer wrote itself, so there is nothing left to sanitise.
 
 use pulldown_cmark::{Alignment, Event, LinkType, Options, Parser, Tag, TagEnd, html};
@@ -8,15 +8,31 @@ use pulldown_cmark::{Alignment, Event, LinkType, Options, Parser, Tag, TagEnd, h
 const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH).union(Options::ENABLE_TASKLISTS);
 
 pub fn render(source: &str) -> String {
+    render_with(source, OPTIONS, |_| None)
+}
+
+/// With `[[wiki-links]]`. `page_of` gives the address of the note that a link names, if there is one.
+pub fn render_note(source: &str, page_of: impl Fn(&str) -> Option<String>) -> String {
+    render_with(source, OPTIONS | Options::ENABLE_WIKILINKS, page_of)
+}
+
+fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<String>) -> String {
     // For each link or image that is open, whether it was given an `<a>`.
     let mut links: Vec<bool> = Vec::new();
-    let events = Parser::new_ext(source, OPTIONS).flat_map(|event| match event {
+    let events = Parser::new_ext(source, options).flat_map(|event| match event {
         Event::Html(text) | Event::InlineHtml(text) => vec![Event::Text(text)],
         Event::Start(Tag::HtmlBlock) => vec![Event::Html("<p class=\"literal\">".into())],
         Event::End(TagEnd::HtmlBlock) => vec![Event::End(TagEnd::Paragraph)],
         Event::SoftBreak => vec![Event::HardBreak],
         // Alignment would be an inline style, which the pages' policy forbids.
         Event::Start(Tag::Table(columns)) => vec![Event::Start(Tag::Table(vec![Alignment::None; columns.len()]))],
+        Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. })
+            if !links.contains(&true) && page_of(&dest_url).is_some() =>
+        {
+            links.push(true);
+            let Ok(href) = askama::filters::escape(page_of(&dest_url).unwrap_or_default(), askama::filters::Html);
+            vec![Event::InlineHtml(format!("<a href=\"{href}\">").into())]
+        }
         Event::Start(Tag::Link { link_type, dest_url, .. }) => open_link(
             &if link_type == LinkType::Email { format!("mailto:{dest_url}") } else { dest_url.to_string() },
             &mut links,

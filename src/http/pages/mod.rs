@@ -8,6 +8,7 @@ mod checkpoints;
 mod conversation;
 mod home;
 mod markdown;
+mod memory;
 mod network;
 mod providers;
 mod search;
@@ -42,6 +43,7 @@ pub fn router(services: &Services) -> Router<Services> {
         checkpoints::routes(),
         conversation::routes(),
         approvals::routes(),
+        memory::routes(),
         network::routes(),
         secrets::routes(),
         tools::routes(),

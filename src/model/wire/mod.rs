@@ -61,11 +61,16 @@ impl Kind {
     }
 
     pub(super) fn encode(self, request: &Request) -> Value {
-        match self {
+        let mut body = match self {
             Self::Anthropic => anthropic::encode(request),
             Self::OpenaiChat => chat::encode(request),
             Self::OpenaiResponses => responses::encode(request),
+        };
+        // An empty list of tools is refused.
+        if let Some(fields) = body.as_object_mut().filter(|_| request.prompt.preamble.tools.is_empty()) {
+            fields.shift_remove("tools");
         }
+        body
     }
 
     pub(super) fn decoder(self) -> Box<dyn Decoder> {

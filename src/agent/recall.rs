@@ -1,0 +1,257 @@
+//! Where agents meet their memories: what a turn is credited with, what the agent is told, and what conversations add to
+//! a search.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+
+use rusqlite::{Connection, Row, params};
+
+use super::event::{Body, Event, Remembered, Seq};
+use super::{Agent, Agents, Error, log, roster, tools};
+use crate::ids::{AgentId, ConversationId};
+use crate::machine::{Guest, GuestError};
+use crate::memory::{
+    self, Forgotten, Hit, Memory, MemoryPath, Origin, Outcome, Phrase, Reading, Record, Said, Subject,
+};
+use crate::store::{Sql, value};
+use crate::sys::lock;
+
+/// Of paths in an event, and of remarks for an agent.
+const MOST_LISTED: usize = 10;
+
+/// What each agent has yet to be told about its memory. It goes with the next result of a tool.
+#[derive(Default)]
+pub struct Remarks(Mutex<HashMap<AgentId, Vec<String>>>);
+
+impl Remarks {
+    fn add(&self, agent: &AgentId, remarks: impl IntoIterator<Item = String>) {
+        for remark in remarks {
+            let mut all = lock(&self.0);
+            let waiting = all.entry(agent.clone()).or_default();
+            if waiting.len() < 2 * MOST_LISTED && !waiting.contains(&remark) {
+                waiting.push(remark);
+            }
+        }
+    }
+
+    pub fn take(&self, agent: &AgentId) -> Vec<String> {
+        lock(&self.0).remove(agent).unwrap_or_default()
+    }
+}
+
+pub enum Forget {
+    Path(MemoryPath),
+    Phrase(Phrase),
+}
+
+fn subject(agent: &Agent) -> Subject {
+    let Agent { id, name, owner, machine, model, .. } = agent.clone();
+    Subject { agent: id, name, owner, machine, model, time_zone: agent.time_zone() }
+}
+
+impl Agents {
+    pub fn memory(&self, agent: &Agent) -> Memory {
+        self.0.memories.of(subject(agent))
+    }
+
+    pub(super) async fn do_memory_chores(self) {
+        let subject_of =
+            |id: AgentId| async { self.0.store.read(move |db| roster::get(db, &id)).await.ok()?.as_ref().map(subject) };
+        self.0.closing.run_until_cancelled(self.0.memories.do_chores(subject_of)).await;
+    }
+
+    /// Commits what has changed in the machine, and sends it what has changed elsewhere. Only a machine that has stopped
+    /// answering is an error: an agent whose disk is full, say, needs its tools all the more.
+    pub async fn sync_memory(&self, agent: &Agent, guest: &Guest, origin: Option<Origin>) -> Result<(), GuestError> {
+        let origin = origin.or_else(|| self.0.calls.latest_origin(&agent.machine));
+        let (agents, agent, guest) = (self.clone(), agent.clone(), guest.clone());
+        // A task of its own, so that no commit goes unreported.
+        let task = tokio::spawn(async move {
+            let mut outcomes = Vec::new();
+            let synced = agents.memory(&agent).sync(&guest, origin.as_ref(), |outcome| outcomes.push(outcome)).await;
+            for outcome in outcomes {
+                agents.0.remarks.add(&agent.id, remarks(&outcome));
+                if let Some(origin) = origin.clone().filter(|_| outcome.commit.is_some()) {
+                    let _ = agents.credit(origin, outcome).await.inspect_err(|error| tracing::error!("{error}"));
+                }
+            }
+            match synced {
+                Err(memory::Error::Guest(error)) if !matches!(error, GuestError::Refused { .. }) => return Err(error),
+                Err(error) => {
+                    tracing::warn!(agent = %agent.name, "its memory is out of step: {error}");
+                    agents.0.remarks.add(&agent.id, [format!("/memory may be out of date, or not saved yet: {error}")]);
+                }
+                Ok(()) => {}
+            }
+            Ok(())
+        });
+        task.await.unwrap_or(Ok(()))
+    }
+
+    /// Syncs a machine that happens to be running. What it misses is still there at the next sync.
+    pub async fn collect_memory(&self, agent: &Agent, origin: Option<Origin>) {
+        if let Some(guest) = self.0.machines.if_running(&agent.machine).await {
+            let _ = self.sync_memory(agent, &guest, origin).await;
+        }
+    }
+
+    async fn credit(&self, Origin { conversation, turn }: Origin, outcome: Outcome) -> Result<(), Error> {
+        let id = conversation.clone();
+        let write = self.0.store.write(move |db| {
+            let sql = "SELECT body ->> 'commit', body ->> 'lost' FROM events
+                WHERE conversation_id = ? AND seq > ? AND body ->> 'kind' = 'remembered' ORDER BY seq DESC";
+            let earlier: Vec<(String, u32)> = db.all(sql, params![id, turn], |row: &Row| row.try_into())?;
+            log::note(db, &id, Body::Remembered(remembered(outcome, earlier)))?;
+            log::position(db, &id)
+        });
+        if let Some((seq, _)) = write.await? {
+            self.0.hub.join(&conversation).announce(seq);
+        }
+        Ok(())
+    }
+
+    /// Adds a turn that is about to end to the timeline. `events` are the conversation's so far.
+    pub(super) async fn record_turn(&self, agent: &Agent, origin: Origin, events: &[Event]) {
+        let events = &events[events.partition_point(|event| event.seq < origin.turn)..];
+        let Some(at) = events.iter().rfind(|event| !matches!(event.body, Body::Notice { .. })).map(|event| event.at)
+        else {
+            return;
+        };
+        let mut record =
+            Record { origin, at, asked: String::new(), did: Vec::new(), answered: "(No reply.)".to_owned() };
+        for event in events {
+            match &event.body {
+                Body::Message { text } | Body::Resume { text } => record.asked.extend([text, "\n"]),
+                Body::ToolCall(call) => record.did.push(format!("{}: {}", call.name, tools::subject(&call.arguments))),
+                Body::Reply { reply, .. } if !reply.text().trim().is_empty() => record.answered = reply.text(),
+                _ => {}
+            }
+        }
+        if let Err(error) = self.memory(agent).record(record).await {
+            tracing::warn!(agent = %agent.name, "a turn is missing from its timeline: {error}");
+        }
+    }
+
+    /// Searches its notes, and the turns of its conversations that have ended.
+    pub async fn search_memory(&self, agent: &Agent, query: &str, limit: u32) -> Result<Vec<Hit>, Error> {
+        let (memory, id) = (self.memory(agent), agent.id.clone());
+        let read = memory.conversations_read().await?;
+        let news = self.0.store.read(move |db| unread(db, &id, &read)).await?;
+        Ok(memory.search(query.to_owned(), limit.clamp(1, 100), news).await?)
+    }
+
+    pub async fn forget(&self, agent: &Agent, what: Forget) -> Result<Forgotten, Error> {
+        let (agents, agent) = (self.clone(), agent.clone());
+        // A task of its own, so that a client that hangs up can't leave it half done.
+        tokio::spawn(async move { agents.forget_everywhere(&agent, what).await })
+            .await
+            .map_err(|_| Error::Interrupted)?
+    }
+
+    async fn forget_everywhere(&self, agent: &Agent, what: Forget) -> Result<Forgotten, Error> {
+        let memory = self.memory(agent);
+        self.collect_memory(agent, None).await;
+        let mut forgotten = match what {
+            Forget::Path(path) => {
+                let mut forgotten = memory.forget_path(path).await?;
+                forgotten.out_of_reach.push(
+                    "Other notes, and the timeline, if they repeat it. Forget a phrase to reach those".to_owned(),
+                );
+                forgotten
+            }
+            Forget::Phrase(phrase) => {
+                self.keep_out_of_searches(agent, phrase.clone()).await?;
+                memory.forget_phrase(phrase).await?
+            }
+        };
+        if self.0.machines.status(&agent.machine).await?.image.is_some() {
+            let replace =
+                async { Ok::<_, Error>(memory.sync(&self.0.machines.wake(&agent.machine).await?, None, drop).await?) };
+            let unreached = replace.await.err().map(|error| format!("The machine’s copy, until it next runs: {error}"));
+            forgotten.out_of_reach.extend(unreached);
+        }
+        let always = [
+            "The conversations in which it was said or read",
+            "Copies that the agent made outside /memory, and traces on its machine’s disk",
+            "Checkpoints, backups, exports and clones made before now",
+        ];
+        forgotten.out_of_reach.extend(always.map(str::to_owned));
+        Ok(forgotten)
+    }
+
+    async fn keep_out_of_searches(&self, agent: &Agent, phrase: Phrase) -> Result<(), Error> {
+        let agent = agent.id.clone();
+        let find = self.0.store.read(move |db| {
+            let mut found = Vec::new();
+            for id in db.all("SELECT id FROM conversations WHERE agent_id = ?", [agent], value::<ConversationId>)? {
+                let said = log::events(db, &id, 0, u32::MAX)?.into_iter().filter_map(said);
+                found.extend(said.filter(|said| phrase.is_in(&said.text)).map(|said| (id.clone(), said.seq)));
+            }
+            Ok(found)
+        });
+        let found = find.await?;
+        let sql = "INSERT OR IGNORE INTO forgotten_events VALUES (?, ?)";
+        Ok(self.0.store.write(move |db| found.into_iter().try_for_each(|values| db.run(sql, values).map(drop))).await?)
+    }
+}
+
+/// `earlier` has the turn's other commits, the newest first, each with how many notes it lost.
+fn remembered(outcome: Outcome, earlier: Vec<(String, u32)>) -> Remembered {
+    let Outcome { commit, added, changed, removed, losses: (lost, left), .. } = outcome;
+    let (commit, count) = (commit.unwrap_or_default(), added.len() + changed.len() + removed.len());
+    let is_flagged = lost > 0 && memory::is_most(lost + earlier.iter().map(|(_, lost)| lost).sum::<u32>(), left);
+    let losing = earlier.into_iter().filter(|(_, lost)| *lost > 0).map(|(commit, _)| commit);
+    let undo = if is_flagged { [commit.clone()].into_iter().chain(losing).collect() } else { Vec::new() };
+    let [added, changed, removed] =
+        [added, changed, removed].map(|paths| paths.into_iter().take(MOST_LISTED).collect());
+    Remembered { commit, added, changed, removed, count, lost, undo }
+}
+
+fn remarks(outcome: &Outcome) -> Vec<String> {
+    let refused = outcome.refused.iter().map(|one| format!("/memory/{} was not saved: {}.", one.path, one.reason));
+    let conflicts = outcome.conflicts.iter().map(|path| {
+        format!("/memory/{path} was also changed by someone else. Both sides are kept: read it, and settle any <<<<<<< marks.")
+    });
+    let redacted =
+        outcome.redacted.iter().map(|path| format!("/memory/{path} had a secret in it, which is now asterisks."));
+    let mut all: Vec<_> = conflicts.chain(redacted).chain(refused).collect();
+    if all.len() > MOST_LISTED {
+        let others = all.split_off(MOST_LISTED).len();
+        all.push(format!("The same goes for {others} more files in /memory."));
+    }
+    all
+}
+
+fn said(Event { seq, body, .. }: Event) -> Option<Said> {
+    let text = match body {
+        Body::Message { text } => text,
+        Body::Reply { reply, .. } => reply.text(),
+        _ => return None,
+    };
+    (!text.trim().is_empty()).then_some(Said { seq, text })
+}
+
+fn unread(db: &Connection, agent: &AgentId, read: &HashMap<String, Seq>) -> rusqlite::Result<Vec<Reading>> {
+    let sql = "SELECT id, title, last_seq FROM conversations WHERE agent_id = ?";
+    let mut news = Vec::new();
+    for (id, title, last) in db.all(sql, [agent], |row: &Row| <(ConversationId, String, Seq)>::try_from(row))? {
+        let known = read.get(id.as_str()).copied().unwrap_or(0);
+        let mut events = if last > known { log::events(db, &id, known, u32::MAX)? } else { continue };
+        // A turn that is under way would find its own question first.
+        let Some(through) = events.iter().rfind(|event| matches!(event.body, Body::TurnEnd { .. })).map(|end| end.seq)
+        else {
+            continue;
+        };
+        let hidden: HashSet<Seq> =
+            db.all("SELECT seq FROM forgotten_events WHERE conversation_id = ?", [&id], value)?.into_iter().collect();
+        events.retain(|event| event.seq <= through && !hidden.contains(&event.seq));
+        let title = if hidden.contains(&1) { "A conversation".to_owned() } else { title };
+        news.push(Reading {
+            conversation: id.to_string(),
+            title,
+            through,
+            said: events.into_iter().filter_map(said).collect(),
+        });
+    }
+    Ok(news)
+}

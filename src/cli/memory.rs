@@ -1,0 +1,247 @@
+//! `ingle memory`.
+
+use std::fmt::Write;
+use std::io::Read;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use reqwest::Method;
+use serde_json::json;
+
+use super::client::Client;
+use super::output::{self, Output};
+use super::{hidden, notes_folder};
+use crate::http::api::Page;
+use crate::http::api::memory::Edit;
+use crate::http::api::memory::history::ToForget;
+use crate::memory::{
+    Change, Commit, Entry, Forgotten, Hit, LineKind, MemoryPath, Note, Outcome, RemoteStatus, SettingsChanges, Status,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show a memory's size, its settings and how far its remote is behind
+    Status { agent: String },
+    /// Search notes and past conversations, with words or a whole question
+    Search {
+        agent: String,
+        #[arg(allow_hyphen_values = true)]
+        query: String,
+        #[arg(long, default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+        limit: u32,
+    },
+    /// List a folder
+    List { agent: String, folder: Option<String> },
+    /// Print a note
+    Read { agent: String, path: String },
+    /// Write a note, from standard input
+    Write { agent: String, path: String },
+    /// Remove a note. It stays in the history
+    Remove { agent: String, path: String },
+    /// List commits, the newest first. The timeline's are left out, unless PATH is in it
+    Log {
+        agent: String,
+        path: Option<String>,
+        #[arg(long, default_value_t = 20, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=500))]
+        limit: u32,
+    },
+    /// Show what a commit changed
+    Diff { agent: String, commit: String },
+    /// Undo a commit, with a new one
+    Revert { agent: String, commit: String },
+    /// Remove a note, a folder or a phrase from all history. This can't be undone
+    Forget {
+        agent: String,
+        #[arg(required_unless_present = "phrase")]
+        path: Option<String>,
+        /// Words to remove wherever they are. With -, they are read from standard input
+        #[arg(long, conflicts_with = "path", value_name = "TEXT")]
+        phrase: Option<String>,
+    },
+    /// Import a folder of Markdown, a zip file of one, or a git bundle
+    Import { agent: String, path: PathBuf },
+    /// Save a memory with all of its history, as a git bundle
+    Export { agent: String, file: PathBuf },
+    /// Change a memory's settings
+    Set {
+        agent: String,
+        #[command(flatten)]
+        changes: SettingsChanges,
+    },
+    /// Pack the repository and build the index again, now
+    Tidy { agent: String },
+    /// Keep a copy in an S3-compatible store
+    #[command(subcommand)]
+    Remote(RemoteCommand),
+}
+
+#[derive(clap::Subcommand)]
+pub enum RemoteCommand {
+    /// Name the store. Standard input has the secret key, and on a second line any session token
+    Set {
+        agent: String,
+        #[arg(value_name = "s3://BUCKET/PREFIX")]
+        place: String,
+        /// The store's address [default: Amazon's]
+        #[arg(long, value_name = "URL")]
+        endpoint: Option<String>,
+        #[arg(long, default_value = "us-east-1")]
+        region: String,
+        #[arg(long, value_name = "ID")]
+        access_key_id: String,
+    },
+    /// Bring it up to date now
+    Push { agent: String },
+    /// Import what it has
+    Restore { agent: String },
+    /// Stop replicating. What is in the bucket stays there
+    Remove { agent: String },
+}
+
+pub async fn run(client: Client, output: Output, command: Command) -> Result<()> {
+    let request =
+        |method, agent: &str, rest: &[&str]| client.request(method, &[&["agents", agent, "memory"], rest].concat());
+    let at = |path: &str| MemoryPath::typed(path).map(|path| [("path", path)]);
+    match command {
+        Command::Status { agent } => status(output, &client.answer(request(Method::GET, &agent, &[])).await?),
+        Command::Search { agent, query, limit } => {
+            let search = request(Method::GET, &agent, &["search"]).query(&[("q", query), ("limit", limit.to_string())]);
+            let hits = client.answer::<Page<Hit>>(search).await?.items;
+            let lines: Vec<_> = hits.iter().map(|hit| format!("{}\n  {}", hit.path, hit.snippet)).collect();
+            output.result(&hits, if hits.is_empty() { "Nothing matches.".to_owned() } else { lines.join("\n") })
+        }
+        Command::List { agent, folder } => {
+            let entries =
+                client.list_by(|| request(Method::GET, &agent, &["notes"]).query(&[("path", &folder)])).await?;
+            output.table(&entries, ["PATH", "TITLE"], |Entry { path, title, .. }| match title {
+                Some(title) => [path.clone(), title.clone()],
+                None => [format!("{path}/"), String::new()],
+            })
+        }
+        Command::Read { agent, path } => {
+            let note: Note = client.answer(request(Method::GET, &agent, &["note"]).query(&at(&path)?)).await?;
+            output.result(&note, note.text.strip_suffix('\n').unwrap_or(&note.text))
+        }
+        Command::Write { agent, path } => {
+            let (write, mut content) = (request(Method::PUT, &agent, &["note"]).query(&at(&path)?), Vec::new());
+            std::io::stdin().take(2 << 20).read_to_end(&mut content)?;
+            let text = crate::memory::text_of(&content).map_err(anyhow::Error::msg)?.into_owned();
+            report(output, &client.answer(write.json(&Edit { text, base: None })).await?)
+        }
+        Command::Remove { agent, path } => {
+            client.send(request(Method::DELETE, &agent, &["note"]).query(&at(&path)?)).await?;
+            output.result(&json!({"removed": path}), format_args!("Removed {path}. It is still in the history."))
+        }
+        Command::Log { agent, path, limit } => {
+            let log =
+                request(Method::GET, &agent, &["commits"]).query(&[("path", path), ("limit", Some(limit.to_string()))]);
+            output.table(&client.answer::<Page<Commit>>(log).await?.items, ["COMMIT", "WHEN", "BY", "WHAT"], |one| {
+                let flag = if one.is_flagged { " (most of the memory)" } else { "" };
+                [one.id.clone(), format!("{:.0}", one.at.0), one.author.clone(), format!("{}{flag}", one.subject)]
+            })
+        }
+        Command::Diff { agent, commit } => {
+            diff(output, &client.answer(request(Method::GET, &agent, &["commits", &commit])).await?)
+        }
+        Command::Revert { agent, commit } => {
+            report(output, &client.answer(request(Method::POST, &agent, &["commits", &commit, "revert"])).await?)
+        }
+        Command::Forget { agent, path, phrase } => {
+            let phrase = if phrase.as_deref() == Some("-") { Some(hidden::read("The phrase")?) } else { phrase };
+            let forgotten: Forgotten =
+                client.answer(request(Method::POST, &agent, &["forget"]).json(&ToForget { path, phrase })).await?;
+            let places = forgotten.out_of_reach.join("\n- ");
+            output.result(&forgotten, format_args!("{} It may still be in:\n- {places}", forgotten.words()))
+        }
+        Command::Import { agent, path } => {
+            client.send(request(Method::GET, &agent, &[])).await?;
+            let (file, left_out) =
+                notes_folder::upload(&path).with_context(|| format!("can't read {}", path.display()))?;
+            let upload = reqwest::Body::wrap_stream(tokio_util::io::ReaderStream::with_capacity(
+                tokio::fs::File::from(file),
+                64 << 10,
+            ));
+            let mut outcome: Outcome = client.answer(request(Method::POST, &agent, &["import"]).body(upload)).await?;
+            outcome.refused.extend(left_out);
+            report(output, &outcome)
+        }
+        Command::Export { agent, file } => {
+            client.download(request(Method::GET, &agent, &["bundle"]), &file).await?;
+            output.result(&json!({"file": file}), format_args!("Saved {}. `git clone` opens it.", file.display()))
+        }
+        Command::Set { agent, changes } => {
+            status(output, &client.answer(request(Method::PATCH, &agent, &[]).json(&changes)).await?)
+        }
+        Command::Tidy { agent } => status(output, &client.answer(request(Method::POST, &agent, &["tidy"])).await?),
+        Command::Remote(command) => remote(&client, output, command).await,
+    }
+}
+
+async fn remote(client: &Client, output: Output, command: RemoteCommand) -> Result<()> {
+    match command {
+        RemoteCommand::Set { agent, place, endpoint, region, access_key_id } => {
+            let secrets = hidden::read("The secret access key")?;
+            let secrets: Vec<_> = secrets.split_whitespace().collect();
+            ensure!(
+                (1..=2).contains(&secrets.len()),
+                "standard input must have the secret key, and then any session token"
+            );
+            let new = json!({
+                "url": place, "endpoint": endpoint, "region": region,
+                "access_key_id": access_key_id, "secret_access_key": secrets[0], "session_token": secrets.get(1),
+            });
+            status(output, &client.call(Method::PUT, &["agents", &agent, "memory", "remote"], &new).await?)
+        }
+        RemoteCommand::Push { agent } => {
+            status(output, &client.post(&["agents", &agent, "memory", "remote", "push"], &()).await?)
+        }
+        RemoteCommand::Restore { agent } => {
+            report(output, &client.post(&["agents", &agent, "memory", "remote", "restore"], &()).await?)
+        }
+        RemoteCommand::Remove { agent } => {
+            client.order(Method::DELETE, &["agents", &agent, "memory", "remote"]).await?;
+            output.result(&json!({"remote": null}), "It has no remote now. What is in the bucket stays there.")
+        }
+    }
+}
+
+fn status(output: Output, status: &Status) -> Result<()> {
+    let Status { notes, disk_bytes, settings, .. } = status;
+    let mut words = format!("Notes: {notes}, in {} KiB with their history", disk_bytes / 1024);
+    write!(words, "\nThe agent: {}", if settings.read_only { "can only read" } else { "can read and write" })?;
+    write!(
+        words,
+        "\nTimeline: turns stay {} days, hours {}, days {}",
+        settings.raw_days, settings.hourly_days, settings.daily_days
+    )?;
+    words.extend(status.timeline_failure.iter().flat_map(|failure| ["\n  It can't be condensed: ", failure]));
+    if let Some(RemoteStatus { url, behind_since, failure, .. }) = &status.remote {
+        let lag = behind_since.map_or("up to date".to_owned(), |since| format!("behind since {:.0}", since.0));
+        write!(words, "\nRemote: {url}, {lag}")?;
+        words.extend(failure.iter().flat_map(|failure| ["\n  The last try failed: ", failure]));
+    }
+    output.result(status, words)
+}
+
+fn report(output: Output, outcome: &Outcome) -> Result<()> {
+    outcome.remarks().iter().for_each(output::note);
+    output.result(outcome, outcome.words())
+}
+
+fn diff(output: Output, change: &Change) -> Result<()> {
+    let mut words = format!("{}, by {}", change.commit.subject, change.commit.author);
+    for file in &change.files {
+        write!(words, "\n\n{}", file.path)?;
+        for line in &file.lines {
+            let sign = match line.kind {
+                LineKind::Same => ' ',
+                LineKind::Added => '+',
+                LineKind::Removed => '-',
+                LineKind::Gap => '…',
+            };
+            write!(words, "\n{sign}{}", line.pieces.concat())?;
+        }
+    }
+    words.extend((change.more_files > 0).then(|| format!("\n\nAnd {} more files.", change.more_files)));
+    output.result(change, words)
+}

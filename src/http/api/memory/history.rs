@@ -1,0 +1,71 @@
+//! A memory's commits: reading them, undoing them, and forgetting.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Within, author};
+use crate::agent::{Agent, Agents, Forget};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::api::{Page, Paging};
+use crate::http::problem::{Problem, Result};
+use crate::memory::{Change, Commit, Forgotten, Memory, MemoryPath, Outcome};
+
+pub fn routes() -> OpenApiRouter<Services> {
+    OpenApiRouter::new()
+        .routes(routes!(list_commits))
+        .routes(routes!(get_commit))
+        .routes(routes!(revert_commit))
+        .routes(routes!(forget))
+}
+
+/// List commits, the newest first. The timeline's are left out, unless `path` is in it.
+#[utoipa::path(get, path = "/agents/{agent}/memory/commits", params(("agent" = String, Path), Within, Paging), responses((status = 200, body = Page<Commit>)))]
+async fn list_commits(
+    memory: Memory,
+    Query(within): Query<Within>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Commit>>> {
+    Ok(paging.page(memory.history(within.path()?, paging.after(), paging.fetch()).await?))
+}
+
+/// What a commit changed.
+#[utoipa::path(get, path = "/agents/{agent}/memory/commits/{commit}", params(("agent" = String, Path), ("commit" = String, Path)), responses((status = 200, body = Change)))]
+async fn get_commit(memory: Memory, Path((_, commit)): Path<(String, String)>) -> Result<Json<Change>> {
+    Ok(Json(memory.change(commit).await?))
+}
+
+/// Undo a commit, with a new one. What has changed since is kept.
+#[utoipa::path(post, path = "/agents/{agent}/memory/commits/{commit}/revert", params(("agent" = String, Path), ("commit" = String, Path)), responses((status = 200, body = Outcome)))]
+async fn revert_commit(user: User, memory: Memory, Path((_, commit)): Path<(String, String)>) -> Result<Json<Outcome>> {
+    Ok(Json(memory.revert(author(&user), vec![commit]).await?.pop().unwrap_or_default()))
+}
+
+/// One of the two.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ToForget {
+    /// Of a note or a folder.
+    pub path: Option<String>,
+    pub phrase: Option<String>,
+}
+
+impl ToForget {
+    pub(in crate::http) fn checked(self) -> Result<Forget> {
+        match (self.path, self.phrase) {
+            (Some(path), None) => Ok(Forget::Path(MemoryPath::typed(&path)?)),
+            (None, Some(phrase)) => Ok(Forget::Phrase(phrase.parse()?)),
+            _ => Err(Problem::invalid("give either a path or a phrase")),
+        }
+    }
+}
+
+/// Remove a note or a phrase from all history, the index, the machine and the remote. It can't be undone.
+#[utoipa::path(post, path = "/agents/{agent}/memory/forget", params(("agent" = String, Path)), request_body = ToForget, responses((status = 200, body = Forgotten)))]
+async fn forget(State(agents): State<Agents>, agent: Agent, Json(what): Json<ToForget>) -> Result<Json<Forgotten>> {
+    Ok(Json(agents.forget(&agent, what.checked()?).await?))
+}

@@ -1,0 +1,130 @@
+//! An agent's memory: its notes, and searching them.
+
+pub mod history;
+pub mod portage;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Page, Paging};
+use crate::agent::{Agent, Agents};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::problem::Result;
+use crate::memory::{Author, Entry, Hit, Memory, MemoryPath, Note, Outcome, SettingsChanges, Status};
+
+pub fn routes() -> OpenApiRouter<Services> {
+    OpenApiRouter::new()
+        .routes(routes!(get_memory, change_memory))
+        .routes(routes!(list_notes))
+        .routes(routes!(get_note, save_note, remove_note))
+        .routes(routes!(search_memory))
+        .routes(routes!(tidy_memory))
+        .merge(history::routes())
+        .merge(portage::routes())
+}
+
+pub(in crate::http) fn author(user: &User) -> Author {
+    Author { name: user.name.to_string(), role: "user" }
+}
+
+/// A memory's size, its settings and its remote.
+#[utoipa::path(get, path = "/agents/{agent}/memory", params(("agent" = String, Path)), responses((status = 200, body = Status)))]
+async fn get_memory(memory: Memory) -> Result<Json<Status>> {
+    Ok(Json(memory.status().await?))
+}
+
+/// Change a memory's settings.
+#[utoipa::path(patch, path = "/agents/{agent}/memory", params(("agent" = String, Path)), request_body = SettingsChanges, responses((status = 200, body = Status)))]
+async fn change_memory(memory: Memory, Json(changes): Json<SettingsChanges>) -> Result<Json<Status>> {
+    memory.change_settings(changes).await?;
+    get_memory(memory).await
+}
+
+/// Pack the repository, and build the index again. Both happen by themselves when they are needed.
+#[utoipa::path(post, path = "/agents/{agent}/memory/tidy", params(("agent" = String, Path)), responses((status = 200, body = Status)))]
+async fn tidy_memory(memory: Memory) -> Result<Json<Status>> {
+    memory.pack().await.and(memory.rebuild_index().await)?;
+    get_memory(memory).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(in crate::http) struct Within {
+    /// Of a note or a folder. Without it, the whole memory.
+    path: Option<String>,
+}
+
+impl Within {
+    pub fn path(&self) -> Result<Option<MemoryPath>> {
+        Ok(self.path.as_deref().filter(|path| !path.is_empty()).map(MemoryPath::typed).transpose()?)
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(in crate::http) struct At {
+    #[param(value_type = String)]
+    pub path: MemoryPath,
+}
+
+/// List a folder: its folders, and then its notes.
+#[utoipa::path(get, path = "/agents/{agent}/memory/notes", params(("agent" = String, Path), Within, Paging), responses((status = 200, body = Page<Entry>)))]
+async fn list_notes(
+    memory: Memory,
+    Query(within): Query<Within>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Entry>>> {
+    Ok(paging.page(memory.list(within.path()?, paging.after(), paging.fetch()).await?))
+}
+
+/// Read a note.
+#[utoipa::path(get, path = "/agents/{agent}/memory/note", params(("agent" = String, Path), At), responses((status = 200, body = Note)))]
+async fn get_note(memory: Memory, Query(at): Query<At>) -> Result<Json<Note>> {
+    Ok(Json(memory.note(at.path).await?))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    pub text: String,
+    /// The `base` of the note as it was read. Without it, the text replaces whatever is there.
+    pub base: Option<String>,
+}
+
+/// Write a note.
+#[utoipa::path(put, path = "/agents/{agent}/memory/note", params(("agent" = String, Path), At), request_body = Edit, responses((status = 200, body = Outcome)))]
+async fn save_note(user: User, memory: Memory, Query(at): Query<At>, Json(edit): Json<Edit>) -> Result<Json<Outcome>> {
+    Ok(Json(memory.save(author(&user), at.path, Some(edit.text), edit.base).await?))
+}
+
+/// Remove a note. It stays in the history.
+#[utoipa::path(delete, path = "/agents/{agent}/memory/note", params(("agent" = String, Path), At), responses((status = 204)))]
+async fn remove_note(user: User, memory: Memory, Query(at): Query<At>) -> Result<StatusCode> {
+    memory.save(author(&user), at.path, None, None).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Question {
+    /// Words, or a whole question.
+    q: String,
+    /// From 1 to 100. The default is 10.
+    limit: Option<u32>,
+}
+
+/// Search notes and past conversations, the best first. It is one page.
+#[utoipa::path(get, path = "/agents/{agent}/memory/search", params(("agent" = String, Path), Question), responses((status = 200, body = Page<Hit>)))]
+async fn search_memory(
+    State(agents): State<Agents>,
+    agent: Agent,
+    Query(question): Query<Question>,
+) -> Result<Json<Page<Hit>>> {
+    Ok(Json(Page { items: agents.search_memory(&agent, &question.q, question.limit.unwrap_or(10)).await?, next: None }))
+}

@@ -1,0 +1,82 @@
+//! Taking a memory elsewhere and bringing one in: bundles, imports and the remote.
+
+use std::io;
+
+use axum::body::Body;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use futures_util::TryStreamExt;
+use tokio_util::io::ReaderStream;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{author, get_memory};
+use crate::agent::Agent;
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::api::attachment;
+use crate::http::guard::Local;
+use crate::http::problem::{Problem, Result};
+use crate::memory::{Memory, NewRemote, Outcome, Status};
+
+pub fn routes() -> OpenApiRouter<Services> {
+    OpenApiRouter::new()
+        .routes(routes!(export_memory))
+        .routes(routes!(import_memory))
+        .routes(routes!(set_remote, remove_remote))
+        .routes(routes!(replicate_memory))
+        .routes(routes!(restore_memory))
+}
+
+/// Download a memory with all of its history, as a git bundle.
+#[utoipa::path(get, path = "/agents/{agent}/memory/bundle", params(("agent" = String, Path)), responses((status = 200, content_type = "application/x-git-bundle")))]
+pub(in crate::http) async fn export_memory(agent: Agent, memory: Memory) -> Result<Response> {
+    let bundle = ReaderStream::with_capacity(tokio::fs::File::from(memory.bundle().await?.0), 64 << 10);
+    let name = attachment(&format!("{}.bundle", agent.name));
+    Ok(([("content-type", "application/x-git-bundle"), ("content-disposition", &name)], Body::from_stream(bundle))
+        .into_response())
+}
+
+/// Import a git bundle, or a zip file of notes, of up to 1 GiB.
+#[utoipa::path(post, path = "/agents/{agent}/memory/import", params(("agent" = String, Path)), request_body(content_type = "application/octet-stream"), responses((status = 200, body = Outcome)))]
+pub(in crate::http) async fn import_memory(user: User, memory: Memory, body: Body) -> Result<Json<Outcome>> {
+    let upload = memory.spool(body.into_data_stream().map_err(io::Error::other)).await?;
+    Ok(Json(memory.import(author(&user), upload).await?))
+}
+
+/// Keep a copy in an S3-compatible store. For admins, because the server dials its address.
+#[utoipa::path(put, path = "/agents/{agent}/memory/remote", params(("agent" = String, Path)), request_body = NewRemote, responses((status = 200, body = Status)))]
+pub(in crate::http) async fn set_remote(
+    user: User,
+    memory: Memory,
+    local: Option<Extension<Local>>,
+    Json(new): Json<NewRemote>,
+) -> Result<Json<Status>> {
+    // On the local socket it is an admin who acts as the member.
+    if !user.is_admin() && local.is_none() {
+        return Err(Problem::new(StatusCode::FORBIDDEN, "only an admin can name a remote"));
+    }
+    memory.set_remote(new).await?;
+    get_memory(memory).await
+}
+
+/// Stop replicating. What is in the bucket stays there.
+#[utoipa::path(delete, path = "/agents/{agent}/memory/remote", params(("agent" = String, Path)), responses((status = 204)))]
+async fn remove_remote(memory: Memory) -> Result<StatusCode> {
+    memory.remove_remote().await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Bring the remote up to date now.
+#[utoipa::path(post, path = "/agents/{agent}/memory/remote/push", params(("agent" = String, Path)), responses((status = 200, body = Status)))]
+async fn replicate_memory(memory: Memory) -> Result<Json<Status>> {
+    memory.replicate_now().await?;
+    get_memory(memory).await
+}
+
+/// Import what the remote has.
+#[utoipa::path(post, path = "/agents/{agent}/memory/remote/restore", params(("agent" = String, Path)), responses((status = 200, body = Outcome)))]
+async fn restore_memory(user: User, memory: Memory) -> Result<Json<Outcome>> {
+    Ok(Json(memory.restore(author(&user)).await?))
+}

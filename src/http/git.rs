@@ -1,0 +1,95 @@
+//! `/git/AGENT`: an agent's memory, for `git clone` and `git push`. The password is an API token.
+
+use std::io;
+
+use async_compression::tokio::bufread::GzipDecoder;
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::TryStreamExt;
+use serde::Deserialize;
+use tokio_util::io::{ReaderStream, StreamReader};
+
+use super::Services;
+use super::problem::{Problem, Result};
+use crate::agent::Agents;
+use crate::auth::User;
+use crate::memory::{Memory, Service};
+
+pub fn router() -> Router<Services> {
+    Router::new().route("/git/{agent}/info/refs", get(advertise)).route("/git/{agent}/{service}", post(serve))
+}
+
+struct TokenHolder(User);
+
+impl FromRequestParts<Services> for TokenHolder {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self, Response> {
+        let token = token(&parts.headers).unwrap_or_default();
+        let user =
+            services.auth.token_user(token.trim()).await.map_err(|error| Problem::from(error).into_response())?;
+        let why = "the password is a token, which `ingle token create` makes. The user name can be anything\n";
+        user.map(Self).ok_or_else(|| {
+            (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"Ingle\"")], why).into_response()
+        })
+    }
+}
+
+fn token(headers: &HeaderMap) -> Option<String> {
+    let (scheme, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(value.to_owned());
+    }
+    let pair = String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok()?;
+    pair.split_once(':').map(|(name, password)| if password.is_empty() { name } else { password }.to_owned())
+}
+
+async fn memory(agents: &Agents, user: &User, name: &str) -> Result<Memory> {
+    let agent = match (agents.find(&user.id, name).await, name.strip_suffix(".git")) {
+        (Err(_), Some(name)) => agents.find(&user.id, name).await,
+        (found, _) => found,
+    };
+    Ok(agents.memory(&agent?))
+}
+
+#[derive(Deserialize)]
+struct Wanted {
+    service: Service,
+}
+
+async fn advertise(
+    State(agents): State<Agents>,
+    TokenHolder(user): TokenHolder,
+    Path(name): Path<String>,
+    Query(Wanted { service }): Query<Wanted>,
+) -> Result<Response> {
+    let branches = memory(&agents, &user, &name).await?.advertise(service).await?;
+    Ok(([(CONTENT_TYPE, format!("application/x-{}-advertisement", service.name()))], branches).into_response())
+}
+
+async fn serve(
+    State(agents): State<Agents>,
+    TokenHolder(user): TokenHolder,
+    Path((name, service)): Path<(String, Service)>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let (memory, pieces) = (memory(&agents, &user, &name).await?, body.into_data_stream().map_err(io::Error::other));
+    let request = if headers.contains_key(CONTENT_ENCODING) {
+        memory.spool(ReaderStream::new(GzipDecoder::new(StreamReader::new(pieces)))).await?
+    } else {
+        memory.spool(pieces).await?
+    };
+    let answer = match service {
+        Service::Fetch => Body::from_stream(memory.serve_fetch(request)?),
+        Service::Push => memory.take_push(request).await?.into(),
+    };
+    Ok(([(CONTENT_TYPE, format!("application/x-{}-result", service.name()))], answer).into_response())
+}

@@ -1,0 +1,79 @@
+//! A memory's commits, what each changed, and undoing it.
+
+use askama::Template;
+use axum::extract::{Path, Query};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use serde::Deserialize;
+
+use super::{AT_ONCE, Looking, Urls, more};
+use crate::agent::Agent;
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::api::memory::{Within, author};
+use crate::http::pages::{page, words};
+use crate::http::problem::Result;
+use crate::memory::{Change, Commit, LineKind, Memory};
+
+pub fn routes() -> Router<Services> {
+    Router::new()
+        .route("/agents/{agent}/memory/history", get(list))
+        .route("/agents/{agent}/memory/commits/{commit}", get(show))
+        .route("/agents/{agent}/memory/undo", post(undo))
+}
+
+#[derive(Template)]
+#[template(path = "memory_history.html")]
+struct List {
+    urls: Urls,
+    path: String,
+    commits: Vec<Commit>,
+    next: Option<u32>,
+}
+
+async fn list(
+    agent: Agent,
+    memory: Memory,
+    Query(within): Query<Within>,
+    Query(Looking { after, .. }): Query<Looking>,
+) -> Result<Response> {
+    let path = within.path()?;
+    let mut commits = memory.history(path.clone(), after, AT_ONCE + 1).await?;
+    page(&List {
+        urls: Urls::of(&agent),
+        path: path.map(|path| path.to_string()).unwrap_or_default(),
+        next: more(&mut commits, after),
+        commits,
+    })
+}
+
+#[derive(Template)]
+#[template(path = "memory_commit.html")]
+struct Show {
+    urls: Urls,
+    change: Change,
+}
+
+fn element(kind: &LineKind) -> &'static str {
+    match kind {
+        LineKind::Added => "ins",
+        LineKind::Removed => "del",
+        LineKind::Same | LineKind::Gap => "p",
+    }
+}
+
+async fn show(agent: Agent, memory: Memory, Path((_, commit)): Path<(String, String)>) -> Result<Response> {
+    page(&Show { urls: Urls::of(&agent), change: memory.change(commit).await? })
+}
+
+#[derive(Deserialize)]
+struct Undo {
+    /// Between spaces.
+    commits: String,
+}
+
+async fn undo(user: User, agent: Agent, memory: Memory, Form(undo): Form<Undo>) -> Result<Response> {
+    memory.revert(author(&user), undo.commits.split_whitespace().map(str::to_owned).collect()).await?;
+    Ok(Redirect::to(&Urls::of(&agent).to("/history", "")).into_response())
+}

@@ -1,0 +1,192 @@
+//! A memory's folders and notes: browsing, searching and editing.
+
+mod history;
+mod settings;
+
+use std::ops::Range;
+
+use askama::Template;
+use axum::extract::{Query, State};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::get;
+use axum::{Form, Router};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+
+use super::{filled, markdown, page, rejected, words};
+use crate::agent::{Agent, Agents};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::api::memory::{At, Within, author};
+use crate::http::problem::{Problem, Result};
+use crate::memory::{self, Entry, Hit, Memory, MemoryPath, Note};
+
+const AT_ONCE: u32 = 100;
+
+pub fn routes() -> Router<Services> {
+    Router::new()
+        .route("/agents/{agent}/memory", get(browse))
+        .route("/agents/{agent}/memory/note", get(read))
+        .route("/agents/{agent}/memory/edit", get(edit).post(save))
+        .merge(history::routes())
+        .merge(settings::routes())
+}
+
+/// The addresses of one memory's pages.
+pub struct Urls(String);
+
+impl Urls {
+    fn of(agent: &Agent) -> Self {
+        Self(format!("{}/memory", words::agent_url(&agent.name)))
+    }
+
+    fn to(&self, screen: &str, path: impl AsRef<str>) -> String {
+        match path.as_ref() {
+            "" => format!("{}{screen}", self.0),
+            path => format!("{}{screen}?path={}", self.0, utf8_percent_encode(path, NON_ALPHANUMERIC)),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Looking {
+    #[serde(default)]
+    q: String,
+    #[serde(default)]
+    after: u32,
+}
+
+/// Takes off the one that was fetched to see whether there are more. Returns where they start.
+fn more<T>(items: &mut Vec<T>, after: u32) -> Option<u32> {
+    let has_more = items.len() > AT_ONCE as usize;
+    items.truncate(AT_ONCE as usize);
+    has_more.then(|| after.saturating_add(AT_ONCE))
+}
+
+#[derive(Template)]
+#[template(path = "memory.html")]
+struct Browse {
+    agent: Agent,
+    urls: Urls,
+    folder: Option<MemoryPath>,
+    entries: Vec<Entry>,
+    next: Option<u32>,
+    query: String,
+    hits: Option<Vec<Hit>>,
+}
+
+impl Browse {
+    fn path(&self) -> &str {
+        self.folder.as_ref().map_or("", MemoryPath::as_str)
+    }
+}
+
+/// A snippet in pieces, each with whether it matched.
+fn marked(hit: &Hit) -> Vec<(&str, bool)> {
+    let (mut pieces, mut done) = (Vec::new(), 0);
+    for Range { start, end } in hit.marks.iter().cloned() {
+        if let Some((before, mark)) = hit.snippet.get(done..start.max(done)).zip(hit.snippet.get(start.max(done)..end))
+        {
+            pieces.extend([(before, false), (mark, true)]);
+            done = end;
+        }
+    }
+    pieces.push((&hit.snippet[done..], false));
+    pieces
+}
+
+async fn browse(
+    State(agents): State<Agents>,
+    agent: Agent,
+    Query(within): Query<Within>,
+    Query(looking): Query<Looking>,
+) -> Result<Response> {
+    let (folder, Looking { q: query, after }) = (within.path()?, looking);
+    let (hits, mut entries) = match filled(&query) {
+        Some(query) => (Some(agents.search_memory(&agent, &query, 30).await?), Vec::new()),
+        None => (None, agents.memory(&agent).list(folder.clone(), after, AT_ONCE + 1).await?),
+    };
+    page(&Browse { urls: Urls::of(&agent), agent, folder, next: more(&mut entries, after), entries, query, hits })
+}
+
+#[derive(Template)]
+#[template(path = "note.html")]
+struct Read {
+    urls: Urls,
+    fields: Vec<(String, Vec<String>)>,
+    body: String,
+    note: Note,
+}
+
+async fn read(agent: Agent, memory: Memory, Query(at): Query<At>) -> Result<Response> {
+    let (urls, note) = (Urls::of(&agent), memory.note(at.path).await?);
+    let (fields, body) = note.parts();
+    let body = markdown::render_note(body, |target| note.links.get(target).map(|path| urls.to("/note", path)));
+    page(&Read { urls, fields, body, note })
+}
+
+#[derive(Template)]
+#[template(path = "note_edit.html")]
+struct Edit {
+    urls: Urls,
+    draft: Draft,
+    error: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Draft {
+    path: String,
+    text: String,
+    base: String,
+    #[serde(default)]
+    is_new: bool,
+    #[serde(default)]
+    remove: bool,
+}
+
+/// A path that is no note is the folder for a new one.
+async fn edit(agent: Agent, memory: Memory, Query(within): Query<Within>) -> Result<Response> {
+    let path = within.path()?;
+    let found = match path.clone() {
+        Some(path) => memory.note(path).await.map(Some),
+        None => Ok(None),
+    };
+    let draft = match found {
+        Ok(Some(Note { path, text, base, .. })) => {
+            Draft { path: path.to_string(), text, base, is_new: false, remove: false }
+        }
+        Ok(None) | Err(memory::Error::NoSuchNote(_)) => {
+            let path = path.map(|folder| format!("{folder}/")).unwrap_or_default();
+            Draft { path, text: String::new(), base: memory.status().await?.head, is_new: true, remove: false }
+        }
+        Err(error) => return Err(error.into()),
+    };
+    page(&Edit { urls: Urls::of(&agent), draft, error: None })
+}
+
+async fn save(user: User, agent: Agent, memory: Memory, Form(mut draft): Form<Draft>) -> Result<Response> {
+    let urls = Urls::of(&agent);
+    let save = async {
+        let mut path = draft.path.trim().parse::<MemoryPath>().map_err(|why| match draft.path.trim() {
+            path if path.is_empty() || path.ends_with('/') => Problem::invalid("give the note a name"),
+            _ => why.into(),
+        })?;
+        if draft.is_new && !path.name().contains('.') {
+            path = format!("{path}.md").parse()?;
+        }
+        if draft.is_new && memory.note(path.clone()).await.is_ok() {
+            return Err(Problem::invalid(format!("there is already a note {path}")));
+        }
+        let text = Some(draft.text.clone()).filter(|_| !draft.remove);
+        memory.save(author(&user), path.clone(), text, filled(&draft.base)).await?;
+        Ok(if draft.remove { urls.to("", path.folder()) } else { urls.to("/note", path.as_str()) })
+    };
+    match save.await {
+        Ok(url) => Ok(Redirect::to(&url).into_response()),
+        Err(Problem { status, detail }) => {
+            // Its base is gone, so a second try must do without.
+            draft.base.retain(|_| status != axum::http::StatusCode::NOT_FOUND);
+            rejected(status, &Edit { urls, draft, error: Some(detail) })
+        }
+    }
+}

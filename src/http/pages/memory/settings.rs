@@ -1,0 +1,158 @@
+//! A memory's settings, its remote, importing and exporting, and forgetting.
+
+use askama::Template;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use axum::{Form, Json, Router};
+use serde::Deserialize;
+
+use super::Urls;
+use crate::agent::{Agent, Agents};
+use crate::auth::User;
+use crate::http::api::memory::history::ToForget;
+use crate::http::api::memory::{author, portage};
+use crate::http::pages::{filled, page, rejected, words};
+use crate::http::problem::{Problem, Result};
+use crate::http::{PublicUrl, Services};
+use crate::memory::{Memory, NewRemote, Outcome, SettingsChanges, Status};
+
+pub fn routes() -> Router<Services> {
+    Router::new()
+        .route("/agents/{agent}/memory/settings", get(show).post(change))
+        .route("/agents/{agent}/memory/remote", post(remote))
+        .route("/agents/{agent}/memory/bundle", get(portage::export_memory))
+        .route("/agents/{agent}/memory/import", post(import))
+        .route("/agents/{agent}/memory/forget", post(forget))
+}
+
+#[derive(Template)]
+#[template(path = "memory_settings.html")]
+struct Show {
+    urls: Urls,
+    status: Status,
+    clone_url: String,
+    time_zone: String,
+    is_admin: bool,
+    typed: RemoteForm,
+    error: Option<String>,
+}
+
+impl Show {
+    async fn of(user: &User, agent: &Agent, memory: &Memory, public_url: &PublicUrl) -> Result<Self> {
+        let status = memory.status().await?;
+        let typed = status.remote.as_ref().map_or_else(RemoteForm::default, |remote| RemoteForm {
+            url: remote.url.clone(),
+            endpoint: remote.endpoint.clone(),
+            region: remote.region.clone(),
+            ..RemoteForm::default()
+        });
+        Ok(Self {
+            urls: Urls::of(agent),
+            status,
+            clone_url: format!("{public_url}{}", words::agent_url(&agent.name).replacen("agents", "git", 1)),
+            time_zone: agent.time_zone().iana_name().unwrap_or("the server’s").to_owned(),
+            is_admin: user.is_admin(),
+            typed,
+            error: None,
+        })
+    }
+}
+
+async fn show(State(public_url): State<PublicUrl>, user: User, agent: Agent, memory: Memory) -> Result<Response> {
+    page(&Show::of(&user, &agent, &memory, &public_url).await?)
+}
+
+async fn change(agent: Agent, memory: Memory, Form(changes): Form<SettingsChanges>) -> Result<Redirect> {
+    memory.change_settings(changes).await?;
+    Ok(Redirect::to(&Urls::of(&agent).to("/settings", "")))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RemoteForm {
+    action: String,
+    url: String,
+    endpoint: String,
+    region: String,
+    access_key_id: String,
+    secret_access_key: String,
+    session_token: String,
+}
+
+async fn remote(
+    State(public_url): State<PublicUrl>,
+    user: User,
+    agent: Agent,
+    memory: Memory,
+    Form(typed): Form<RemoteForm>,
+) -> Result<Response> {
+    let act = async {
+        match typed.action.as_str() {
+            "push" => memory.replicate_now().await?,
+            "restore" => return Ok(Some(memory.restore(author(&user)).await?)),
+            "remove" => memory.remove_remote().await?,
+            _ => {
+                let new = NewRemote {
+                    url: typed.url.clone(),
+                    endpoint: filled(&typed.endpoint),
+                    region: filled(&typed.region),
+                    access_key_id: typed.access_key_id.clone(),
+                    secret_access_key: typed.secret_access_key.as_str().into(),
+                    session_token: filled(&typed.session_token).map(Into::into),
+                };
+                let Json(_) = portage::set_remote(user.clone(), memory.clone(), None, Json(new)).await?;
+            }
+        }
+        Ok::<_, Problem>(None)
+    };
+    match act.await {
+        Ok(Some(outcome)) => imported(&agent, "Restored", &outcome),
+        Ok(None) => Ok(Redirect::to(&Urls::of(&agent).to("/settings#remote", "")).into_response()),
+        Err(Problem { status: StatusCode::INTERNAL_SERVER_ERROR, detail }) => {
+            Err(Problem::new(StatusCode::INTERNAL_SERVER_ERROR, detail))
+        }
+        Err(Problem { status, detail }) => {
+            let show = Show::of(&user, &agent, &memory, &public_url).await?;
+            let typed = if typed.action.is_empty() { typed } else { show.typed };
+            rejected(status, &Show { typed, error: Some(detail), ..show })
+        }
+    }
+}
+
+#[derive(Template)]
+#[template(path = "memory_report.html")]
+struct Report {
+    urls: Urls,
+    title: &'static str,
+    words: String,
+    heading: &'static str,
+    remarks: Vec<String>,
+}
+
+fn imported(agent: &Agent, title: &'static str, outcome: &Outcome) -> Result<Response> {
+    page(&Report {
+        urls: Urls::of(agent),
+        title,
+        words: outcome.words(),
+        heading: "To know",
+        remarks: outcome.remarks(),
+    })
+}
+
+async fn import(user: User, agent: Agent, memory: Memory, body: Body) -> Result<Response> {
+    imported(&agent, "Imported", &portage::import_memory(user, memory, body).await?.0)
+}
+
+async fn forget(State(agents): State<Agents>, agent: Agent, Form(what): Form<ToForget>) -> Result<Response> {
+    let forgotten = agents.forget(&agent, what.checked()?).await?;
+    page(&Report {
+        urls: Urls::of(&agent),
+        title: "Forgotten",
+        words: forgotten.words(),
+        heading: "It may still be in",
+        remarks: forgotten.out_of_reach,
+    })
+}

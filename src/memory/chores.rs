@@ -1,0 +1,136 @@
+//! Work that a memory needs later. It is a row until it is done, so it outlasts restarts, and a memory with none costs
+//! nothing. One task for each kind sleeps until the earliest, so that a remote that hangs holds up no timeline.
+
+use std::time::Duration;
+
+use rusqlite::{Row, params};
+use serde::Serialize;
+
+use super::{Memories, Memory, Result, Subject};
+use crate::ids::AgentId;
+use crate::store::{Json, Sql, Time};
+
+#[derive(Debug, Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Chore {
+    Timeline,
+    Pack,
+    Replicate,
+}
+
+impl Chore {
+    /// A failure is tried again after as long as the chore has been waiting, within these.
+    fn pauses(self, replicate_after: Duration) -> (Duration, Duration) {
+        match self {
+            Self::Replicate => (replicate_after, replicate_after.saturating_mul(5)),
+            Self::Timeline | Self::Pack => (Duration::from_secs(300), Duration::from_secs(6 * 3600)),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Standing {
+    pub since: Option<Time>,
+    pub failure: Option<String>,
+}
+
+impl Memory {
+    /// Sees to it that the chore starts after this call, and no later than `due` if its turn has come.
+    pub(super) async fn want(&self, chore: Chore, due: Time) -> Result<()> {
+        let sql = "INSERT INTO memory_chores VALUES (?1, ?2, ?3, ?3, ?4, NULL)
+            ON CONFLICT DO UPDATE SET due_at = min(due_at, ?3), wanted_at = min(coalesce(wanted_at, ?3), ?3)";
+        let values = (self.subject.agent.clone(), Json(chore), due, Time::now());
+        self.parts().store.write(move |db| db.run(sql, values)).await?;
+        self.memories.0.new_chores.send_replace(());
+        Ok(())
+    }
+
+    pub(super) async fn chore(&self, chore: Chore) -> Result<Standing> {
+        let sql = "SELECT since, failure FROM memory_chores WHERE agent_id = ? AND chore = ?";
+        let values = (self.subject.agent.clone(), Json(chore));
+        let parse = |row: &Row| Ok(Standing { since: row.get(0)?, failure: row.get(1)? });
+        Ok(self.parts().store.read(move |db| db.first(sql, values, parse)).await?.unwrap_or_default())
+    }
+
+    /// Does it now, and notes when it is next needed.
+    pub(super) async fn do_chore(&self, chore: Chore) -> Result<()> {
+        let (store, agent, began) = (&self.parts().store, self.subject.agent.clone(), Time::now());
+        let (values, since) = ((agent.clone(), Json(chore)), self.chore(chore).await?.since.unwrap_or(began));
+        store
+            .write(move |db| {
+                db.run("UPDATE memory_chores SET wanted_at = NULL WHERE agent_id = ? AND chore = ?", values)
+            })
+            .await?;
+        let outcome = match chore {
+            Chore::Timeline => self.condense().await,
+            Chore::Pack => self.pack().await.map(|()| None),
+            Chore::Replicate => self.replicate().await.map(|()| None),
+        };
+        let (next, since, failure) = match &outcome {
+            Ok(next) => (*next, next.unwrap_or(began), None),
+            Err(error) => {
+                let (least, most) = chore.pauses(self.parts().replicate_after);
+                let waited = Duration::try_from(Time::now().0.duration_since(since.0)).unwrap_or_default();
+                (Some(Time::now().after(waited.clamp(least, most))), since, Some(error.to_string()))
+            }
+        };
+        let finish = store.write(move |db| {
+            let sql = "DELETE FROM memory_chores WHERE agent_id = ? AND chore = ? AND wanted_at IS NULL AND ? IS NULL";
+            db.run(sql, params![agent, Json(chore), next])?;
+            let sql = "UPDATE memory_chores SET since = ?4, failure = ?5,
+                due_at = min(coalesce(wanted_at, ?3), coalesce(?3, wanted_at)) WHERE agent_id = ?1 AND chore = ?2";
+            db.run(sql, params![agent, Json(chore), next, since, failure])
+        });
+        finish.await?;
+        outcome.map(drop)
+    }
+}
+
+impl Memories {
+    /// Never returns. It can be dropped at any point.
+    pub async fn do_chores<F: Future<Output = Option<Subject>>>(&self, subject_of: impl Fn(AgentId) -> F) {
+        // A crash may have come between a commit and the row that asks for it to be sent.
+        let sql = "INSERT OR IGNORE INTO memory_chores SELECT agent_id, 'replicate', ?1, NULL, ?1, NULL FROM memories WHERE remote IS NOT NULL";
+        if let Err(error) = self.0.parts.store.write(|db| db.run(sql, [Time::now()])).await {
+            tracing::error!("{error}");
+        }
+        let workers =
+            [Chore::Timeline, Chore::Pack, Chore::Replicate].map(|chore| self.work_through(chore, &subject_of));
+        futures_util::future::join_all(workers).await;
+    }
+
+    async fn work_through<F: Future<Output = Option<Subject>>>(
+        &self,
+        chore: Chore,
+        subject_of: &impl Fn(AgentId) -> F,
+    ) {
+        /// If the database is at fault, the same chore is still due.
+        const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
+        let mut news = self.0.new_chores.subscribe();
+        loop {
+            let sql = "SELECT agent_id, due_at FROM memory_chores WHERE chore = ? ORDER BY due_at LIMIT 1";
+            let first = self
+                .0
+                .parts
+                .store
+                .read(move |db| db.first(sql, [Json(chore)], |row: &Row| <(AgentId, Time)>::try_from(row)));
+            let Ok(Some((agent, due))) = first.await else {
+                let _ = news.changed().await;
+                continue;
+            };
+            if let Ok(wait) = Duration::try_from(due.0.duration_since(jiff::Timestamp::now())) {
+                let _ = tokio::time::timeout(wait, news.changed()).await;
+                continue;
+            }
+            let Some(subject) = subject_of(agent).await else {
+                tokio::time::sleep(AFTER_A_FAILURE).await;
+                continue;
+            };
+            let memory = self.of(subject);
+            if let Err(error) = memory.do_chore(chore).await {
+                tracing::warn!(agent = %memory.subject.name, ?chore, "it will be tried again: {error}");
+                tokio::time::sleep(AFTER_A_FAILURE).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Making a commit: each change is checked, and merged with whatever has happened since its author last looked.
+
+use std::collections::HashSet;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::Open;
+use super::path::{MemoryPath, text_of};
+use super::repo::{Author, ObjectId, Reader, Repo};
+use crate::store::Time;
+use crate::vault::Spellings;
+
+pub const MOST_NOTES: i64 = 200_000;
+pub const MOST_BYTES: i64 = 1 << 30;
+pub const FULL: &str = "a memory can have 200,000 notes, and 1 GiB of them";
+
+/// In the message of a commit that [`is_most`] holds for.
+pub const FLAG: &str = "Flag: it deletes most of the memory";
+
+/// The same for one commit as for a turn.
+pub fn is_most(deleted: u32, left: u32) -> bool {
+    deleted >= 3 && deleted > left
+}
+
+pub struct Proposal {
+    /// The tree that the changes were made to. With none, they replace whatever is there.
+    pub base: Option<ObjectId>,
+    /// Each a path, and its new content unless it is removed.
+    pub changes: Vec<(String, Option<Vec<u8>>)>,
+    pub author: Author,
+    /// Made from the changes, if there is none.
+    pub subject: Option<String>,
+    pub trailers: String,
+    /// A second parent.
+    pub merged: Option<ObjectId>,
+}
+
+impl Proposal {
+    pub fn new(author: Author, changes: Vec<(String, Option<Vec<u8>>)>) -> Self {
+        Self { base: None, changes, author, subject: None, trailers: String::new(), merged: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Refused {
+    pub path: String,
+    pub reason: String,
+}
+
+impl Refused {
+    pub fn new(path: &str, reason: impl ToString) -> Self {
+        Self {
+            path: path.chars().map(|c| if c.is_control() { '?' } else { c }).take(200).collect(),
+            reason: reason.to_string(),
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = MemoryOutcome)]
+pub struct Outcome {
+    /// Null if nothing changed.
+    pub commit: Option<String>,
+    pub added: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
+    /// Notes that were also changed by someone else. Both sides are kept.
+    pub conflicts: Vec<String>,
+    /// Notes that had a secret in them, in place of which they have asterisks.
+    pub redacted: Vec<String>,
+    pub refused: Vec<Refused>,
+    /// How many notes outside the timeline it removed or emptied, and how many others there are.
+    #[serde(skip)]
+    pub losses: (u32, u32),
+}
+
+impl Outcome {
+    pub fn words(&self) -> String {
+        let counts = [("added", &self.added), ("changed", &self.changed), ("removed", &self.removed)];
+        let counts: Vec<_> = counts
+            .iter()
+            .filter(|(_, paths)| !paths.is_empty())
+            .map(|(verb, paths)| format!("{} {verb}", paths.len()))
+            .collect();
+        if counts.is_empty() { "No note changed.".to_owned() } else { format!("Notes: {}.", counts.join(", ")) }
+    }
+
+    /// For the user: the first 50 things that did not go as asked.
+    pub fn remarks(&self) -> Vec<String> {
+        let conflicts = self.conflicts.iter().map(|path| format!("{path} had other changes, and both sides are kept."));
+        let redacted = self.redacted.iter().map(|path| format!("{path} had a secret in it, which is now asterisks."));
+        let refused = self.refused.iter().map(|Refused { path, reason }| format!("{path} was left out: {reason}."));
+        let mut all = conflicts.chain(redacted).chain(refused);
+        let first: Vec<_> = all.by_ref().take(50).collect();
+        first
+            .into_iter()
+            .chain(Some(all.count()).filter(|more| *more > 0).map(|more| format!("And {more} more.")))
+            .collect()
+    }
+}
+
+/// A note's content as it may be kept, and whether a secret had to be taken out of it.
+pub fn admit(path: &str, content: Vec<u8>, secrets: &Spellings) -> Result<(Vec<u8>, bool), Refused> {
+    let masked_path = secrets.scrub(path.as_bytes());
+    if masked_path != path.as_bytes() {
+        return Err(Refused::new(&String::from_utf8_lossy(&masked_path), "its name has a secret in it"));
+    }
+    path.parse::<MemoryPath>().map_err(|why| Refused::new(path, why))?;
+    let text = text_of(&content).map_err(|why| Refused::new(path, why))?;
+    let masked = secrets.scrub(text.as_bytes());
+    Ok(if masked == text.as_bytes() { (content, false) } else { (masked, true) })
+}
+
+impl Open {
+    /// Also returns the base with the changes that were admitted: what their author now has.
+    pub fn commit(&mut self, proposal: Proposal, secrets: &Spellings) -> io::Result<(Outcome, ObjectId)> {
+        let mut totals = self.with_index(|index, _| index.totals())?;
+        let (repo, mut outcome) = (&self.repo, Outcome::default());
+        let head = repo.head()?;
+        let base_tree = proposal.base.unwrap_or(head.tree);
+        let now = repo.reader(head.tree);
+        let earlier = (base_tree != head.tree).then(|| repo.reader(base_tree));
+        let base = earlier.as_ref().unwrap_or(&now);
+        let (mut stage, mut theirs, mut edits) = (repo.stage()?, Vec::new(), Vec::new());
+        let (mut changes, mut gone, mut made) = (proposal.changes, HashSet::new(), HashSet::new());
+        // Removals first, which make way for a folder where a file was. A file comes before what would be inside it.
+        changes.sort_by(|one, other| (one.1.is_some(), &one.0).cmp(&(other.1.is_some(), &other.0)));
+        changes.dedup_by(|one, other| one.0 == other.0);
+
+        for (path, content) in changes {
+            let content = match content.map(|content| admit(&path, content, secrets)).transpose() {
+                Ok(admitted) => admitted.map(|(content, had_secret)| {
+                    outcome.redacted.extend(had_secret.then(|| path.clone()));
+                    content
+                }),
+                Err(refused) => {
+                    outcome.refused.push(refused);
+                    continue;
+                }
+            };
+            if content.is_none() && path.parse::<MemoryPath>().is_err() {
+                continue;
+            }
+            let (was, is, wanted) =
+                (base.file(&path)?, now.file(&path)?, content.as_deref().map(Repo::id_of).transpose()?);
+            if wanted == was {
+                continue;
+            }
+            let growth = content.as_ref().map_or(0, Vec::len) as i64 - is.map_or(Ok(0), |id| repo.size(id))? as i64;
+            let is_new = is.is_none() && wanted.is_some();
+            if is_new && is_in_the_way(&now, &path, &gone, &made)? {
+                outcome.refused.push(Refused::new(&path, "a file and a folder can't have the same name"));
+                continue;
+            }
+            if growth > 0 && totals.bytes + growth > MOST_BYTES || is_new && totals.files >= MOST_NOTES {
+                outcome.refused.push(Refused::new(&path, FULL));
+                continue;
+            }
+            theirs.push((path.clone(), content.as_deref().map(|content| stage.blob(content)).transpose()?));
+            let result = match (is, &content) {
+                _ if is == was => wanted,
+                _ if is == wanted => continue,
+                (Some(is), Some(content)) => {
+                    let was = was.map(|id| repo.blob(id)).transpose()?.unwrap_or_default();
+                    let merged = merge(&was, &repo.blob(is)?, content, &proposal.author.name);
+                    outcome.conflicts.extend(merged.is_err().then(|| path.clone()));
+                    let (Ok(merged) | Err(merged)) = merged;
+                    // Too long to be a note. The other side is in the history.
+                    if text_of(&merged).is_ok() { Some(stage.blob(&merged)?) } else { wanted }
+                }
+                // One side removed it, and the other's change is kept.
+                _ => {
+                    outcome.conflicts.push(path.clone());
+                    is.or(wanted)
+                }
+            };
+            if result == is {
+                continue;
+            }
+            let is_lost = is.is_some() && content.is_none_or(|content| content.trim_ascii().is_empty());
+            outcome.losses.0 += u32::from(is_lost && !path.starts_with("timeline/"));
+            totals.notes += i64::from(is_new && !path.starts_with("timeline/"));
+            (totals.files, totals.bytes) =
+                (totals.files + i64::from(is_new) - i64::from(result.is_none()), totals.bytes + growth);
+            if result.is_some() { &mut made } else { &mut gone }.insert(path.clone());
+            if is_new {
+                &mut outcome.added
+            } else if result.is_some() {
+                &mut outcome.changed
+            } else {
+                &mut outcome.removed
+            }
+            .push(path.clone());
+            edits.push((path, result));
+        }
+
+        outcome.losses.1 = (totals.notes as u32).saturating_sub(outcome.losses.0);
+        let tree = stage.tree(head.tree, &edits)?;
+        let seen = if base_tree == head.tree { tree } else { stage.tree(base_tree, &theirs)? };
+        let parents: Vec<_> = [head.commit].into_iter().chain(proposal.merged).collect();
+        let message = message(proposal.subject, &outcome, &proposal.trailers);
+        let commit = (tree != head.tree || parents.len() > 1)
+            .then(|| stage.commit(tree, &parents, &proposal.author, &message, Time::now()));
+        let commit = commit.transpose()?;
+        stage.publish()?;
+        commit.map(|commit| repo.set_head(commit)).transpose()?;
+        Ok((Outcome { commit: commit.map(|id| id.to_string()), ..outcome }, seen))
+    }
+}
+
+fn is_in_the_way(tree: &Reader, path: &str, gone: &HashSet<String>, made: &HashSet<String>) -> io::Result<bool> {
+    for above in path.match_indices('/').map(|(at, _)| &path[..at]) {
+        if made.contains(above) || tree.file(above)?.is_some() && !gone.contains(above) {
+            return Ok(true);
+        }
+    }
+    Ok(tree.files_under(path)?.iter().any(|(inner, _)| !gone.contains(inner)))
+}
+
+/// An error has both sides, between marks.
+fn merge(base: &[u8], saved: &[u8], new: &[u8], author: &str) -> Result<Vec<u8>, Vec<u8>> {
+    let [base, saved, new] = [base, saved, new].map(|content| {
+        let text = super::path::plain_text(content);
+        if text.is_empty() || text.ends_with('\n') { text } else { text + "\n" }
+    });
+    let merged = diffy::MergeOptions::new().set_conflict_style(diffy::ConflictStyle::Merge).merge(&base, &saved, &new);
+    merged.map(String::into_bytes).map_err(|marked| {
+        marked
+            .replace("<<<<<<< ours\n", "<<<<<<< as it was saved meanwhile\n")
+            .replace(">>>>>>> theirs\n", &format!(">>>>>>> as {author} wrote it\n"))
+            .into()
+    })
+}
+
+fn message(subject: Option<String>, outcome: &Outcome, trailers: &str) -> String {
+    let kinds = [("Add", &outcome.added), ("Update", &outcome.changed), ("Remove", &outcome.removed)];
+    let mut all = kinds.iter().flat_map(|(verb, paths)| paths.iter().map(move |path| format!("{verb} {path}")));
+    let subject = subject.unwrap_or_else(|| match (all.next().unwrap_or_default(), all.count()) {
+        (only, 0) => only,
+        (first, others) => format!("{first}, and change {others} more"),
+    });
+    let conflicts: String = outcome.conflicts.iter().take(20).map(|path| format!("Conflict: {path}\n")).collect();
+    let flag = if is_most(outcome.losses.0, outcome.losses.1) { FLAG } else { "" };
+    format!("{subject}\n\n{trailers}{conflicts}{flag}").trim_end().to_owned() + "\n"
+}

@@ -1,0 +1,162 @@
+//! Forgetting: the only thing that rewrites a memory's history.
+//!
+//! What must follow the rewrite is put in the database before it, so a crash leaves either the old history, or the new one
+//! with its clearing up still due.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+
+use gix::objs::tree::Entry;
+use serde::{Deserialize, Serialize};
+
+use super::chores::Chore;
+use super::path::{MemoryPath, plain_text};
+use super::phrase::Phrase;
+use super::repo::{BRANCH, ObjectId, Repo};
+use super::rewrite::{Fate, Filter, rewrite};
+use super::{Error, Memory, Result};
+use crate::store::Time;
+
+const MARK: &str = "[forgotten]";
+
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Forgotten {
+    /// How many notes had it, at any time.
+    pub notes: usize,
+    /// How many versions of them.
+    pub versions: usize,
+    /// Where it may still be.
+    pub out_of_reach: Vec<String>,
+}
+
+impl Forgotten {
+    pub fn words(&self) -> String {
+        match self.notes {
+            0 => "No note has ever had it.".to_owned(),
+            1 => "It is gone from the one note that had it, and from all history.".to_owned(),
+            notes => format!("It is gone from the {notes} notes that had it, and from all history."),
+        }
+    }
+}
+
+enum Target {
+    /// With the versions that it had under earlier names.
+    Path(MemoryPath, HashSet<(String, ObjectId)>),
+    /// With the names that have been changed for having it.
+    Phrase(Phrase, HashMap<String, String>),
+}
+
+struct Eraser<'a> {
+    repo: &'a Repo,
+    target: Target,
+    paths: BTreeSet<String>,
+    versions: usize,
+}
+
+impl Memory {
+    /// A note or a folder. The caller must then sync the machine.
+    pub async fn forget_path(&self, path: MemoryPath) -> Result<Forgotten> {
+        let missing = Error::NoSuchNote(format!("{path}, and never was"));
+        let forgotten = self.forget(move |repo| Ok(Target::Path(path.clone(), earlier_versions(repo, &path)?))).await?;
+        if forgotten.notes == 0 { Err(missing) } else { Ok(forgotten) }
+    }
+
+    /// The caller must then sync the machine.
+    pub async fn forget_phrase(&self, phrase: Phrase) -> Result<Forgotten> {
+        self.forget(move |_| Ok(Target::Phrase(phrase, HashMap::new()))).await
+    }
+
+    async fn forget(&self, target: impl FnOnce(&Repo) -> io::Result<Target> + Send + 'static) -> Result<Forgotten> {
+        let (memory, runtime, copy) = (self.clone(), tokio::runtime::Handle::current(), self.locks.copy.lock().await);
+        let erase = self.with(move |open| {
+            open.drop_index()?;
+            let (repo, head) = (&open.repo, open.repo.head()?.commit);
+            let mut eraser = Eraser { repo, target: target(repo)?, paths: BTreeSet::new(), versions: 0 };
+            let tip = rewrite(repo, head, None, &mut eraser)?;
+            if tip != head {
+                runtime.block_on(async {
+                    memory.change_row(|row| row.edition += 1).await?;
+                    memory.want(Chore::Pack, Time::now()).await?;
+                    memory.want(Chore::Replicate, Time::now()).await
+                })?;
+                repo.set_head(tip)?;
+            }
+            repo.pack()?;
+            Ok(Forgotten { notes: eraser.paths.len(), versions: eraser.versions, out_of_reach: Vec::new() })
+        });
+        let mut forgotten = erase.await?;
+        drop(copy);
+        if self.row().await?.remote.is_some() {
+            let remote = self.do_chore(Chore::Replicate).await.map_or_else(
+                |error| format!("The remote, until Ingle can reach it: {error}"),
+                |()| "Old versions in the remote's bucket, if it keeps them".to_owned(),
+            );
+            forgotten.out_of_reach.push(remote);
+        }
+        Ok(forgotten)
+    }
+}
+
+/// Follows a note back through its moves, but not into a note that it was copied from.
+fn earlier_versions(repo: &Repo, path: &MemoryPath) -> io::Result<HashSet<(String, ObjectId)>> {
+    let log = repo.git(&["log", "--follow", "--format=", "--raw", "--no-abbrev", "-z", BRANCH, "--", path.as_str()])?;
+    let (mut fields, mut versions) = (log.split('\0'), HashSet::new());
+    while let (Some(about), Some(name)) = (fields.next(), fields.next()) {
+        let [_, _, old, _, status] = about.split_whitespace().collect::<Vec<_>>()[..] else { break };
+        // Before it was added, the name may have been another note's.
+        if status.starts_with('C') || status == "A" && name != path.as_str() {
+            break;
+        }
+        versions.extend(old.parse().map(|blob| (name.to_owned(), blob)));
+        if status.starts_with('R') {
+            fields.next();
+        }
+    }
+    Ok(versions)
+}
+
+impl Filter for Eraser<'_> {
+    fn file(&mut self, path: &str, entry: &Entry) -> io::Result<Fate> {
+        let fate = match &self.target {
+            Target::Path(doomed, earlier) => {
+                let is_inside =
+                    path.strip_prefix(doomed.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+                if !is_inside && !earlier.contains(&(path.to_owned(), entry.oid)) {
+                    return Ok(Fate::Keep);
+                }
+                Fate::Drop
+            }
+            Target::Phrase(phrase, _) => match phrase.replace(&plain_text(&self.repo.blob(entry.oid)?), MARK) {
+                std::borrow::Cow::Owned(text) => Fate::Replace(text.into()),
+                _ if path.split('/').any(|name| phrase.is_in(name)) => Fate::Keep,
+                _ => return Ok(Fate::Keep),
+            },
+        };
+        self.paths.insert(path.to_owned());
+        self.versions += 1;
+        Ok(fate)
+    }
+
+    fn text(&self, text: &str) -> String {
+        match &self.target {
+            Target::Phrase(phrase, _) => phrase.replace(text, MARK).into_owned(),
+            // Messages name a path after a space, and before a comma or the end of a line.
+            Target::Path(..) => {
+                self.paths.iter().filter(|path| text.contains(*path)).fold(text.to_owned(), |text, path| {
+                    [',', '\n']
+                        .iter()
+                        .fold(text, |text, end| text.replace(&format!(" {path}{end}"), &format!(" {MARK}{end}")))
+                })
+            }
+        }
+    }
+
+    fn name(&mut self, name: &str) -> Option<String> {
+        let Target::Phrase(phrase, renamed) = &mut self.target else { return None };
+        let fresh = || {
+            let ending = if name.ends_with(".md") { ".md" } else { "" };
+            format!("forgotten-{}{ending}", crate::ids::random_text::<6>())
+        };
+        phrase.is_in(name).then(|| renamed.entry(name.to_owned()).or_insert_with(fresh).clone())
+    }
+}

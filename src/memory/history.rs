@@ -1,0 +1,175 @@
+//! Commits, what they changed, and undoing them.
+
+use std::io;
+use std::time::Duration;
+
+use gix::objs::Kind;
+use serde::{Deserialize, Serialize};
+use similar::{ChangeTag, TextDiff};
+
+use super::commit::{FLAG, Outcome, Proposal};
+use super::path::{MemoryPath, plain_text};
+use super::repo::{Author, BRANCH, ObjectId, Repo, failed};
+use super::{Error, Memory, Open, Result, invalid, timeline};
+use crate::ids::ConversationId;
+use crate::store::Time;
+
+const MOST_FILES: usize = 40;
+const MOST_LINES: usize = 300;
+
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = MemoryCommit)]
+pub struct Commit {
+    pub id: String,
+    pub author: String,
+    pub at: Time,
+    pub subject: String,
+    pub conversation: Option<ConversationId>,
+    /// The `seq` of the message that began its turn.
+    pub turn: Option<u32>,
+    /// It deleted most of the memory.
+    pub is_flagged: bool,
+    pub has_conflict: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = MemoryChange)]
+pub struct Change {
+    #[serde(flatten)]
+    pub commit: Commit,
+    /// The first 40.
+    pub files: Vec<FileChange>,
+    pub more_files: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct FileChange {
+    pub path: String,
+    pub is_new: bool,
+    pub is_removed: bool,
+    /// The first 300.
+    pub lines: Vec<Line>,
+}
+
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = DiffLine)]
+pub struct Line {
+    pub kind: LineKind,
+    /// Its text in pieces, of which the second, fourth and so on are what changed within it.
+    pub pieces: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LineKind {
+    Same,
+    Added,
+    Removed,
+    /// Lines that are left out.
+    Gap,
+}
+
+impl Memory {
+    /// The newest first. The timeline's own are left out, unless a path is given.
+    pub async fn history(&self, path: Option<MemoryPath>, offset: u32, limit: u32) -> Result<Vec<Commit>> {
+        self.with(move |open| {
+            let options = [
+                format!("--skip={}", offset.min(1 << 30)),
+                format!("--max-count={limit}"),
+                format!("--grep=^{}", timeline::SUBJECT),
+            ];
+            let filter = path.as_ref().map_or(["--invert-grep", &options[2]], |path| ["--", path.as_str()]);
+            let ids = open.repo.git(&[&["rev-list", &options[0], &options[1], BRANCH], &filter[..]].concat())?;
+            Ok(ids.lines().map(|id| describe(&open.repo, id.parse().map_err(failed)?)).collect::<io::Result<_>>()?)
+        })
+        .await
+    }
+
+    pub async fn change(&self, id: String) -> Result<Change> {
+        self.with(move |Open { repo, .. }| {
+            let id = repo.find(&id, Kind::Commit).ok_or(Error::NoSuchCommit)?;
+            let commit = repo.commit(id)?;
+            let differences = repo.diff(repo.tree_before(&commit)?, commit.tree)?;
+            let text = |blob: Option<ObjectId>| {
+                blob.map_or(Ok(String::new()), |blob| repo.blob(blob).map(|content| plain_text(&content)))
+            };
+            let (more_files, mut files) = (differences.len().saturating_sub(MOST_FILES), Vec::new());
+            for file in differences.into_iter().take(MOST_FILES) {
+                let lines = lines(&text(file.old)?, &text(file.new)?);
+                files.push(FileChange {
+                    path: file.path,
+                    is_new: file.old.is_none(),
+                    is_removed: file.new.is_none(),
+                    lines,
+                });
+            }
+            Ok(Change { commit: describe(repo, id)?, files, more_files })
+        })
+        .await
+    }
+
+    /// Undoes each in the order given, with a new commit. What has changed since is kept.
+    pub async fn revert(&self, author: Author, ids: Vec<String>) -> Result<Vec<Outcome>> {
+        let secrets = self.secrets().await?;
+        self.write(move |open| {
+            let ids: Option<Vec<_>> = ids.iter().map(|id| open.repo.find(id, Kind::Commit)).collect();
+            let mut outcomes = Vec::new();
+            for id in ids.ok_or(Error::NoSuchCommit)? {
+                let (repo, commit) = (&open.repo, open.repo.commit(id)?);
+                if commit.parents.is_empty() {
+                    return Err(invalid("the first commit can't be undone"));
+                }
+                let changes = repo.changes(commit.tree, repo.tree_before(&commit)?)?;
+                let (subject, trailers) =
+                    (Some(format!("Undo: {}", describe(repo, id)?.subject)), format!("Undoes: {id}\n"));
+                let proposal =
+                    Proposal { base: Some(commit.tree), subject, trailers, ..Proposal::new(author.clone(), changes) };
+                outcomes.push(open.commit(proposal, &secrets)?.0);
+            }
+            Ok(outcomes)
+        })
+        .await
+    }
+}
+
+fn describe(repo: &Repo, id: ObjectId) -> io::Result<Commit> {
+    let commit = repo.commit(id)?;
+    let message = commit.message.to_string();
+    let trailer = |name: &str| message.lines().skip(1).find_map(|line| line.strip_prefix(name));
+    Ok(Commit {
+        id: id.to_string(),
+        author: commit.author.name.to_string(),
+        at: Time(jiff::Timestamp::from_second(commit.author.time.seconds).unwrap_or_default()),
+        subject: message.lines().next().unwrap_or_default().chars().filter(|c| !c.is_control()).take(200).collect(),
+        conversation: trailer("Conversation: ").and_then(|id| id.parse().ok()),
+        turn: trailer("Turn: ").and_then(|seq| seq.parse().ok()),
+        is_flagged: trailer(FLAG).is_some(),
+        has_conflict: trailer("Conflict: ").is_some(),
+    })
+}
+
+fn lines(old: &str, new: &str) -> Vec<Line> {
+    let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(old, new);
+    let (mut lines, gap) = (Vec::new(), || Line { kind: LineKind::Gap, pieces: Vec::new() });
+    for group in diff.grouped_ops(2) {
+        lines.extend((!lines.is_empty()).then(gap));
+        for change in group.iter().flat_map(|step| diff.iter_inline_changes(step)) {
+            if lines.len() >= MOST_LINES {
+                lines.push(gap());
+                return lines;
+            }
+            let mut pieces = vec![String::new()];
+            for (is_changed, text) in change.iter_strings_lossy() {
+                pieces.extend((is_changed != (pieces.len() % 2 == 0)).then(String::new));
+                pieces.last_mut().into_iter().for_each(|piece| piece.push_str(text.trim_end_matches('\n')));
+            }
+            let kind = match change.tag() {
+                ChangeTag::Equal => LineKind::Same,
+                ChangeTag::Insert => LineKind::Added,
+                ChangeTag::Delete => LineKind::Removed,
+            };
+            lines.push(Line { kind, pieces });
+        }
+    }
+    lines
+}

@@ -1,0 +1,227 @@
+//! Bringing notes in, from a zip file, a bundle or a push, and taking them out as a bundle.
+//!
+//! Commits from outside go to a scratch repository first. Only what is left of them after the checks that any note gets
+//! is taken from there.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use gix::objs::Kind;
+use gix::objs::tree::Entry;
+use ingle_guest::protocol::LARGEST_NOTE;
+use tokio::io::AsyncWriteExt;
+use unicode_normalization::UnicodeNormalization;
+
+use super::chores::Chore;
+use super::commit::{FULL, MOST_BYTES, MOST_NOTES, Outcome, Proposal, Refused, admit};
+use super::path::{NOT_A_FILE, TOO_LARGE, plain_text, text_of};
+use super::repo::{Author, BRANCH, ObjectId, Reader, Repo};
+use super::rewrite::{Fate, Filter, rewrite};
+use super::{Memory, Open, Result, invalid};
+use crate::store::Time;
+use crate::vault::Spellings;
+
+pub const LARGEST_UPLOAD: u64 = 1 << 30;
+
+/// Commits from outside, which have been checked and are not in the repository yet.
+pub(super) struct Received {
+    pub scratch: Repo,
+    _folder: tempfile::TempDir,
+    pub tip: ObjectId,
+    pub refused: Vec<Refused>,
+    pub redacted: Vec<String>,
+}
+
+impl Memory {
+    /// Keeps an upload in a file with no name.
+    pub async fn spool(&self, pieces: impl Stream<Item = io::Result<Bytes>>) -> Result<File> {
+        let (mut file, mut pieces, mut length) =
+            (tokio::fs::File::from(tempfile::tempfile_in(self.memories.scratch())?), std::pin::pin!(pieces), 0);
+        while let Some(piece) = pieces.try_next().await.map_err(|_| invalid("the upload was cut off"))? {
+            length += piece.len() as u64;
+            if length > LARGEST_UPLOAD {
+                return Err(invalid("an upload can be at most 1 GiB"));
+            }
+            file.write_all(&piece).await?;
+        }
+        file.flush().await?;
+        let mut file = file.into_std().await;
+        file.rewind()?;
+        Ok(file)
+    }
+
+    /// A git bundle, or a zip file of notes. No note is removed, unless a bundle's own history removes it.
+    pub async fn import(&self, author: Author, upload: File) -> Result<Outcome> {
+        let secrets = self.secrets().await?;
+        let import = self.write(move |open| {
+            let mut upload = BufReader::new(upload);
+            let outcome = match upload.fill_buf()? {
+                [b'P', b'K', ..] => open.import_zip(author, upload, &secrets),
+                [b'#', b' ', b'v', ..] => open.import_bundle(author, upload, &secrets),
+                _ => Err(invalid("that is neither a git bundle nor a zip file")),
+            }?;
+            open.with_index(|_, _| Ok(()))?;
+            Ok(outcome)
+        });
+        let outcome = import.await?;
+        if outcome.added.iter().any(|path| path.starts_with("timeline/")) {
+            self.want(Chore::Timeline, Time::now()).await?;
+        }
+        Ok(outcome)
+    }
+
+    /// All of its history, in a file with no name, and the commit that it ends with.
+    pub async fn bundle(&self) -> Result<(File, String)> {
+        self.with(|open| {
+            let folder = tempfile::tempdir_in(&open.scratch)?;
+            let file = folder.path().join("bundle");
+            open.repo.write_bundle(&file)?;
+            Ok((File::open(file)?, open.repo.head()?.commit.to_string()))
+        })
+        .await
+    }
+}
+
+impl Open {
+    fn import_zip(&mut self, author: Author, upload: BufReader<File>, secrets: &Spellings) -> Result<Outcome> {
+        let damaged = |error| invalid(format!("the zip file can't be read: {error}"));
+        let (mut zip, mut refused, mut total) = (zip::ZipArchive::new(upload).map_err(damaged)?, Vec::new(), 0);
+        let mut notes = BTreeMap::new();
+        for number in 0..zip.len() {
+            let mut file = zip.by_index(number).map_err(damaged)?;
+            // macOS writes UTF-8 without saying so, and takes accents apart.
+            let path: String = String::from_utf8_lossy(file.name_raw()).nfc().collect();
+            let is_clutter = path.split('/').any(|part| part == "__MACOSX" || part.starts_with('.') && part != "..");
+            if file.is_dir() || is_clutter {
+                continue;
+            }
+            let mut content = Vec::new();
+            (&mut file).take(LARGEST_NOTE + 1).read_to_end(&mut content).map_err(|error| damaged(error.into()))?;
+            total += content.len() as i64;
+            if total > MOST_BYTES || notes.len() as i64 >= MOST_NOTES {
+                return Err(invalid(FULL));
+            }
+            match text_of(&content) {
+                _ if file.is_symlink() => refused.push(Refused::new(&path, NOT_A_FILE)),
+                _ if notes.contains_key(&path) => refused.push(Refused::new(&path, "another file has the same name")),
+                Ok(_) => drop(notes.insert(path, Some(plain_text(&content).into_bytes()))),
+                Err(why) => refused.push(Refused::new(&path, why)),
+            }
+        }
+        let proposal = Proposal {
+            subject: Some(format!("Import {} notes", notes.len())),
+            ..Proposal::new(author, notes.into_iter().collect())
+        };
+        let (mut outcome, _) = self.commit(proposal, secrets)?;
+        outcome.refused.extend(refused);
+        Ok(outcome)
+    }
+
+    fn import_bundle(&mut self, author: Author, mut upload: BufReader<File>, secrets: &Spellings) -> Result<Outcome> {
+        let header = (&mut upload).take(1 << 20).lines().map_while(io::Result::ok).take_while(|line| !line.is_empty());
+        let tips: Vec<(ObjectId, String)> = header
+            .filter_map(|line| line.split_once(' ').and_then(|(id, name)| Some((id.parse().ok()?, name.to_owned()))))
+            .collect();
+        let named = [BRANCH, "HEAD", "refs/heads/master"]
+            .iter()
+            .find_map(|wanted| tips.iter().find(|(_, name)| name == wanted));
+        let (tip, _) = named.or(tips.first()).ok_or_else(|| invalid("the bundle has no branch"))?;
+        let received = self.receive(upload, *tip, secrets)?;
+        self.adopt(&received)?;
+
+        let (repo, head, tip) = (&self.repo, self.repo.head()?, received.tip);
+        let (base, tree) = (repo.merge_base(head.commit, tip), repo.commit(tip)?.tree);
+        let first = repo.commit(head.commit)?;
+        let is_untouched = first.parents.is_empty() && first.author.name == Author::ingle().name;
+        let mut outcome = Outcome::default();
+        if base == Some(tip) {
+        } else if base == Some(head.commit) || is_untouched {
+            repo.set_head(tip)?;
+            outcome.commit = Some(tip.to_string());
+            for file in repo.diff(head.tree, tree)? {
+                if file.old.is_none() {
+                    &mut outcome.added
+                } else if file.new.is_none() {
+                    &mut outcome.removed
+                } else {
+                    &mut outcome.changed
+                }
+                .push(file.path);
+            }
+        } else {
+            let base = base.map(|base| repo.commit(base)).transpose()?.map_or(Repo::empty_tree(), |base| base.tree);
+            let proposal = Proposal::new(author, repo.changes(base, tree)?);
+            let proposal = Proposal {
+                base: Some(base),
+                subject: Some("Import a bundle".to_owned()),
+                merged: Some(tip),
+                ..proposal
+            };
+            outcome = self.commit(proposal, secrets)?.0;
+        }
+        outcome.refused.extend(received.refused);
+        outcome.redacted.extend(received.redacted);
+        Ok(outcome)
+    }
+
+    pub(super) fn receive(&self, pack: impl Read + Send, tip: ObjectId, secrets: &Spellings) -> Result<Received> {
+        let unusable = |error| invalid(format!("its commits can't be taken in: {error}"));
+        let (folder, head) = (tempfile::tempdir_in(&self.scratch)?, self.repo.head()?);
+        let scratch = Repo::create(folder.path(), Some(&self.repo.path))?;
+        scratch.git_fed(&["index-pack", "--stdin", "--strict", "--fix-thin", "--threads=1"], pack).map_err(unusable)?;
+        scratch.find(&tip.to_string(), Kind::Commit).ok_or_else(|| invalid("it lacks the commit that it names"))?;
+
+        let (refused, redacted) = Default::default();
+        let mut inspector =
+            Inspector { repo: &scratch, known: self.repo.reader(head.tree), secrets, refused, redacted };
+        let tip = rewrite(&scratch, tip, Some(head.commit), &mut inspector).map_err(unusable)?;
+        let (refused, redacted) = (inspector.refused.into_values().collect(), inspector.redacted.into_iter().collect());
+        let files = scratch.diff(Repo::empty_tree(), scratch.commit(tip)?.tree).map_err(unusable)?;
+        let bytes = files.iter().filter_map(|file| file.new).map(|blob| scratch.size(blob)).sum::<io::Result<u64>>()?;
+        if files.len() as i64 > MOST_NOTES || bytes > MOST_BYTES as u64 {
+            return Err(invalid(FULL));
+        }
+        Ok(Received { scratch, _folder: folder, tip, refused, redacted })
+    }
+
+    pub(super) fn adopt(&self, received: &Received) -> io::Result<()> {
+        self.repo.adopt(&received.scratch, received.tip)
+    }
+}
+
+struct Inspector<'a> {
+    repo: &'a Repo,
+    known: Reader<'a>,
+    secrets: &'a Spellings,
+    refused: BTreeMap<String, Refused>,
+    redacted: BTreeSet<String>,
+}
+
+impl Filter for Inspector<'_> {
+    fn file(&mut self, path: &str, entry: &Entry) -> io::Result<Fate> {
+        let admitted = match () {
+            () if !entry.mode.is_blob() => Err(Refused::new(path, NOT_A_FILE)),
+            () if self.known.file(path)? == Some(entry.oid) => return Ok(Fate::Keep),
+            () if self.repo.size(entry.oid)? > LARGEST_NOTE => Err(Refused::new(path, TOO_LARGE)),
+            () => admit(path, self.repo.blob(entry.oid)?, self.secrets),
+        };
+        Ok(match admitted {
+            Ok((_, false)) => Fate::Keep,
+            Ok((content, true)) => {
+                self.redacted.insert(path.to_owned());
+                Fate::Replace(content)
+            }
+            Err(refused) => {
+                self.refused.insert(path.to_owned(), refused);
+                Fate::Drop
+            }
+        })
+    }
+
+    fn text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.secrets.scrub(text.as_bytes())).into_owned()
+    }
+}

@@ -1,0 +1,214 @@
+//! A memory's search index and its links: an SQLite file of its own, which holds nothing that can't be made again.
+//!
+//! It names the tree that it is of, and catches up with the repository before each use.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::Path;
+
+use rusqlite::{Connection, Result, Row, params};
+
+use super::note::{Parsed, key};
+use super::path::plain_text;
+use super::repo::{ObjectId, Repo, failed};
+use super::words::{is_stop_word, term, words};
+use crate::store::{Sql, value};
+
+/// Raise it when the schema or the way of making terms changes. The index is then built again.
+const VERSION: u32 = 1;
+
+const SCHEMA: &str = "
+    CREATE TABLE state (tree TEXT, files INTEGER, notes INTEGER, bytes INTEGER);
+    INSERT INTO state VALUES (NULL, 0, 0, 0);
+    -- A note, or something that was said in a conversation, which alone has its text here.
+    CREATE TABLE documents (id INTEGER PRIMARY KEY, path TEXT UNIQUE, title TEXT, size INTEGER, conversation TEXT, text TEXT);
+    CREATE INDEX documents_by_conversation ON documents (conversation) WHERE conversation IS NOT NULL;
+    CREATE TABLE conversations (id TEXT PRIMARY KEY, through INTEGER) WITHOUT ROWID;
+    CREATE VIRTUAL TABLE terms USING fts5 (names, body, content = '', contentless_delete = 1, tokenize = ascii);
+    -- Every word that has been seen, to mend typing mistakes by.
+    CREATE TABLE words (word TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE names (document INTEGER, name TEXT, rank INTEGER, PRIMARY KEY (document, name)) WITHOUT ROWID;
+    CREATE INDEX names_by_name ON names (name, rank);
+    CREATE TABLE links (document INTEGER, target TEXT, PRIMARY KEY (document, target)) WITHOUT ROWID;
+    CREATE INDEX links_by_target ON links (target);";
+
+/// Notes are numbered up from 1, and records of what happened down from -1, so that a ranking can tell them apart
+/// without looking them up.
+const NEXT_ID: [&str; 2] = [
+    "SELECT max(coalesce(max(id), 0), 0) + 1 FROM documents",
+    "SELECT min(coalesce(min(id), 0), 0) - 1 FROM documents",
+];
+
+pub struct Index(pub(super) Connection);
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Totals {
+    pub files: i64,
+    /// Outside the timeline.
+    pub notes: i64,
+    pub bytes: i64,
+}
+
+/// Something that the user or the agent said.
+pub struct Said {
+    pub seq: u32,
+    pub text: String,
+}
+
+impl Index {
+    pub fn open(path: &Path) -> Result<Self> {
+        let db = Connection::open(path)?;
+        db.set_prepared_statement_cache_capacity(32);
+        db.execute_batch("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+        match db.pragma_query_value(None, "user_version", value)? {
+            0 => db.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT"))?,
+            VERSION => {}
+            _ => return Err(rusqlite::Error::InvalidQuery),
+        }
+        Ok(Self(db))
+    }
+
+    pub fn catch_up(&mut self, repo: &Repo) -> io::Result<()> {
+        let (tree, known) =
+            (repo.head()?.tree, self.0.first("SELECT tree FROM state", [], value::<Option<String>>).map_err(failed)?);
+        let known: ObjectId = known.flatten().map_or(Ok(Repo::empty_tree()), |tree| tree.parse().map_err(failed))?;
+        if known == tree {
+            return Ok(());
+        }
+        let db = self.0.transaction().map_err(failed)?;
+        let mut writer = Writer { db: &db, terms: HashMap::new() };
+        for file in repo.diff(known, tree)? {
+            writer.put_note(&file.path, file.new.map(|blob| repo.blob(blob)).transpose()?).map_err(failed)?;
+        }
+        db.run("UPDATE state SET tree = ?", [tree.to_string()]).and_then(|_| db.commit()).map_err(failed)
+    }
+
+    pub fn totals(&self) -> io::Result<Totals> {
+        let parse = |row: &Row| Ok(Totals { files: row.get(0)?, notes: row.get(1)?, bytes: row.get(2)? });
+        self.0.query_row("SELECT files, notes, bytes FROM state", [], parse).map_err(failed)
+    }
+
+    /// How far into each conversation it has read.
+    pub fn conversations(&self) -> Result<HashMap<String, u32>> {
+        Ok(self.0.all("SELECT id, through FROM conversations", [], |row: &Row| row.try_into())?.into_iter().collect())
+    }
+
+    pub fn add_conversation(&mut self, id: &str, title: &str, through: u32, said: &[Said]) -> Result<()> {
+        let db = self.0.transaction()?;
+        let mut writer = Writer { db: &db, terms: HashMap::new() };
+        for Said { seq, text } in said {
+            let (path, document) = (format!("/conversations/{id}#{seq}"), db.first(NEXT_ID[1], [], value::<i64>)?);
+            if db.run(
+                "INSERT OR IGNORE INTO documents VALUES (?, ?, ?, 0, ?, ?)",
+                params![document, path, title, id, text],
+            )? > 0
+            {
+                writer.put_terms(document, "", text)?;
+            }
+        }
+        db.run("INSERT OR REPLACE INTO conversations VALUES (?, ?)", params![id, through])?;
+        db.commit()
+    }
+
+    /// The note that a link in the note at `from` leads to.
+    pub fn resolve(&self, target: &str, from: &str) -> Result<Option<String>> {
+        let (whole, folder) = (key(target), from.rsplit_once('/').unwrap_or_default().0);
+        let sql = "SELECT path FROM names JOIN documents ON id = document WHERE name = ?1
+            ORDER BY rank, substr(path, 1, length(?2)) != ?2, length(path) LIMIT 1";
+        // A link may give some of the folders, or reach up out of its own.
+        let last = whole.rsplit('/').next().unwrap_or_default();
+        self.0
+            .first(sql, [whole.as_str(), folder], value)?
+            .map_or_else(|| self.0.first(sql, [last, folder], value), |path| Ok(Some(path)))
+    }
+
+    /// The paths and titles of the notes that link to this one.
+    pub fn backlinks(&self, path: &str) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT source.path, source.title, target FROM documents own JOIN names ON names.document = own.id
+            JOIN links ON target = name JOIN documents source ON source.id = links.document
+            WHERE own.path = ? AND source.id != own.id ORDER BY source.path LIMIT 500";
+        let mut found = Vec::new();
+        for (source, title, target) in self.0.all(sql, [path], |row: &Row| <(String, String, String)>::try_from(row))? {
+            // A link's last part is also kept, and another note may have a better claim to that.
+            let is_elsewhere = self.resolve(&target, &source)?.is_some_and(|resolved| resolved != path);
+            found.extend((!is_elsewhere).then_some((source, title)));
+        }
+        found.dedup();
+        Ok(found)
+    }
+
+    pub fn title(&self, path: &str) -> Result<Option<String>> {
+        self.0.first("SELECT title FROM documents WHERE path = ?", [path], value)
+    }
+}
+
+struct Writer<'a> {
+    db: &'a Connection,
+    /// By word, for the words that this writer has stored.
+    terms: HashMap<String, String>,
+}
+
+impl Writer<'_> {
+    fn put_note(&mut self, path: &str, content: Option<Vec<u8>>) -> Result<()> {
+        let (db, is_timeline) = (self.db, path.starts_with("timeline/"));
+        let count = |sign: i64, size: i64| {
+            db.run(
+                "UPDATE state SET files = files + ?1, notes = notes + ?1 * ?2, bytes = bytes + ?1 * ?3",
+                params![sign, !is_timeline, size],
+            )
+        };
+        if let Some((id, size)) =
+            db.first("SELECT id, size FROM documents WHERE path = ?", [path], |row: &Row| <(i64, i64)>::try_from(row))?
+        {
+            for table in ["documents WHERE id", "terms WHERE rowid", "names WHERE document", "links WHERE document"] {
+                db.run(&format!("DELETE FROM {table} = ?"), [id])?;
+            }
+            count(-1, size)?;
+        }
+        let Some(content) = content else { return Ok(()) };
+        let (text, size) = (plain_text(&content), content.len() as i64);
+        let (note, id) = (
+            Parsed::of(path, &text),
+            db.first(NEXT_ID[usize::from(is_timeline || path == "README.md")], [], value::<i64>)?,
+        );
+        db.run("INSERT INTO documents VALUES (?, ?, ?, ?, NULL, NULL)", params![id, path, note.title, size])?;
+        count(1, size)?;
+        for (rank, name) in (0..).zip(note.names(path)) {
+            db.run("INSERT OR IGNORE INTO names VALUES (?, ?, ?)", params![id, key(name), rank.min(2)])?;
+        }
+        for target in note.links().iter().map(|link| key(link)) {
+            let last = target.rsplit('/').next().filter(|_| !is_timeline);
+            [&target[..]].into_iter().chain(last).try_for_each(|name| {
+                db.run("INSERT OR IGNORE INTO links VALUES (?, ?)", params![id, name]).map(drop)
+            })?;
+        }
+        let names: HashSet<_> = note.names(path).skip(1).chain(note.values(&["tags"])).map(key).collect();
+        let others =
+            note.fields.iter().filter(|(name, _)| !["id", "title", "aliases", "tags"].contains(&name.as_str()));
+        let body: Vec<_> = others
+            .flat_map(|(name, values)| [name].into_iter().chain(values))
+            .map(String::as_str)
+            .chain([note.body])
+            .collect();
+        self.put_terms(id, &names.into_iter().collect::<Vec<_>>().join(" "), &body.join("\n"))
+    }
+
+    /// A name keeps its stop words: it may have no others.
+    fn put_terms(&mut self, id: Option<i64>, names: &str, body: &str) -> Result<()> {
+        let mut columns = [String::new(), String::new()];
+        for ((column, text), is_name) in columns.iter_mut().zip([names, body]).zip([true, false]) {
+            for (_, word) in words(text).into_iter().filter(|(_, word)| is_name || !is_stop_word(word)) {
+                if !self.terms.contains_key(&word) {
+                    if word.len() >= 3 && word.chars().all(char::is_lowercase) {
+                        self.db.run("INSERT OR IGNORE INTO words VALUES (?)", [&word])?;
+                    }
+                    self.terms.insert(word.clone(), term(&word));
+                }
+                column.extend([&self.terms[&word], " "]);
+            }
+        }
+        self.db
+            .run("INSERT INTO terms (rowid, names, body) VALUES (?, ?, ?)", params![id, columns[0], columns[1]])
+            .map(drop)
+    }
+}

@@ -1,0 +1,148 @@
+//! Reading, searching and editing notes from the host. None of it wakes a machine.
+
+use std::collections::HashMap;
+
+use gix::objs::Kind;
+use serde::{Deserialize, Serialize};
+
+use super::commit::{Outcome, Proposal};
+use super::index::Said;
+use super::note::Parsed;
+use super::path::{MemoryPath, plain_text};
+use super::repo::{Author, failed};
+use super::{Error, Hit, Memory, Result, invalid};
+
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = MemoryEntry)]
+pub struct Entry {
+    pub path: String,
+    pub name: String,
+    /// Null for a folder.
+    pub title: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Note {
+    pub path: MemoryPath,
+    pub title: String,
+    pub text: String,
+    /// The commit that it was read at. Give it back with an edit, so that others' changes meanwhile are merged.
+    pub base: String,
+    /// By each link's target as it is written, the note that it leads to.
+    pub links: HashMap<String, String>,
+    pub backlinks: Vec<Entry>,
+}
+
+impl Note {
+    pub fn has_conflict(&self) -> bool {
+        self.text.lines().any(|line| line == "<<<<<<< as it was saved meanwhile")
+    }
+
+    /// Its front matter, and the rest.
+    pub fn parts(&self) -> (Vec<(String, Vec<String>)>, &str) {
+        let Parsed { fields, body, .. } = Parsed::of(self.path.as_str(), &self.text);
+        (fields, body)
+    }
+}
+
+/// More of a conversation for the index, which then has it up to `through`.
+pub struct Reading {
+    pub conversation: String,
+    pub title: String,
+    pub through: u32,
+    pub said: Vec<Said>,
+}
+
+fn entry(path: String, title: Option<String>) -> Entry {
+    Entry { name: path.rsplit('/').next().unwrap_or_default().to_owned(), path, title }
+}
+
+impl Memory {
+    /// Folders first. The timeline is listed from its end.
+    pub async fn list(&self, folder: Option<MemoryPath>, offset: u32, limit: u32) -> Result<Vec<Entry>> {
+        let folder = folder.map(|folder| format!("{folder}/")).unwrap_or_default();
+        self.with(move |open| {
+            let tree = open.repo.reader(open.repo.head()?.tree).folder(folder.trim_end_matches('/'))?;
+            let mut names: Vec<_> =
+                tree.entries.iter().map(|one| (!one.mode.is_tree(), one.filename.to_string())).collect();
+            names.sort_by_cached_key(|(is_file, name)| (*is_file, name.to_lowercase()));
+            if folder.starts_with("timeline/") {
+                names.reverse();
+            }
+            let paths: Vec<_> = names
+                .iter()
+                .skip(offset as usize)
+                .take(limit as usize)
+                .map(|(_, name)| format!("{folder}{name}"))
+                .collect();
+            Ok(open.with_index(|index, _| {
+                paths.iter().map(|path| Ok(entry(path.clone(), index.title(path).map_err(failed)?))).collect()
+            })?)
+        })
+        .await
+    }
+
+    pub async fn note(&self, path: MemoryPath) -> Result<Note> {
+        self.with(move |open| {
+            let head = open.repo.head()?;
+            let content = open.repo.reader(head.tree).read(path.as_str())?;
+            let text = plain_text(&content.ok_or_else(|| Error::NoSuchNote(path.to_string()))?);
+            let parsed = Parsed::of(path.as_str(), &text);
+            let (links, backlinks) = open.with_index(|index, _| {
+                let resolve =
+                    |link: String| index.resolve(&link, path.as_str()).map(|found| Some((link, found?))).transpose();
+                let links = parsed.links().into_iter().filter_map(resolve).collect::<rusqlite::Result<_>>();
+                Ok((links.map_err(failed)?, index.backlinks(path.as_str()).map_err(failed)?))
+            })?;
+            let backlinks = backlinks.into_iter().map(|(path, title)| entry(path, Some(title))).collect();
+            Ok(Note { title: parsed.title, path, text, base: head.commit.to_string(), links, backlinks })
+        })
+        .await
+    }
+
+    /// With no text, the note is removed. With no base, the text takes the place of whatever is there.
+    pub async fn save(
+        &self,
+        author: Author,
+        path: MemoryPath,
+        text: Option<String>,
+        base: Option<String>,
+    ) -> Result<Outcome> {
+        let secrets = self.secrets().await?;
+        self.write(move |open| {
+            if text.is_none() && open.repo.reader(open.repo.head()?.tree).file(path.as_str())?.is_none() {
+                return Err(Error::NoSuchNote(path.to_string()));
+            }
+            let base = base.map(|base| open.repo.find(&base, Kind::Commit).ok_or(Error::NoSuchCommit)).transpose()?;
+            let base = base.map(|commit| open.repo.commit(commit)).transpose()?.map(|commit| commit.tree);
+            let change = (path.to_string(), text.map(|text| text.replace("\r\n", "\n").into_bytes()));
+            let (outcome, _) = open.commit(Proposal { base, ..Proposal::new(author, vec![change]) }, &secrets)?;
+            match outcome.refused.first() {
+                Some(refused) => Err(invalid(&refused.reason)),
+                None => Ok(outcome),
+            }
+        })
+        .await
+    }
+
+    /// How far into each conversation the index has read.
+    pub async fn conversations_read(&self) -> Result<HashMap<String, u32>> {
+        self.with(|open| Ok(open.with_index(|index, _| index.conversations().map_err(failed))?)).await
+    }
+
+    /// The best first, after adding `news` to the index.
+    pub async fn search(&self, query: String, limit: u32, news: Vec<Reading>) -> Result<Vec<Hit>> {
+        if query.len() > 4096 {
+            return Err(invalid("a question can be at most 4 KiB"));
+        }
+        self.with(move |open| {
+            Ok(open.with_index(|index, repo| {
+                for Reading { conversation, title, through, said } in &news {
+                    index.add_conversation(conversation, title, *through, said).map_err(failed)?;
+                }
+                index.search(repo, &query, limit)
+            })?)
+        })
+        .await
+    }
+}

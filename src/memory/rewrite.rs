@@ -1,0 +1,121 @@
+//! A history made again with something left out. Whatever that does not touch keeps its id.
+
+use std::collections::HashMap;
+use std::io;
+
+use gix::objs::Tree;
+use gix::objs::tree::Entry;
+
+use super::repo::{ObjectId, Repo, Stage, failed};
+
+/// A few small trees that name each other can stand for billions of paths.
+const MOST_VERSIONS: usize = 3_000_000;
+const DEEPEST: usize = 32;
+
+pub enum Fate {
+    Keep,
+    Drop,
+    Replace(Vec<u8>),
+}
+
+pub trait Filter {
+    /// Asked once for each version of each file.
+    fn file(&mut self, path: &str, entry: &Entry) -> io::Result<Fate>;
+
+    /// For messages and authors.
+    fn text(&self, text: &str) -> String;
+
+    /// A new name for a file or a folder.
+    fn name(&mut self, _name: &str) -> Option<String> {
+        None
+    }
+}
+
+struct Rewriter<'a, F> {
+    repo: &'a Repo,
+    stage: Stage<'a>,
+    filter: &'a mut F,
+    /// By folder, what has become of each entry.
+    done: HashMap<String, HashMap<Entry, Option<Entry>>>,
+    versions: usize,
+}
+
+/// Rewrites the commits that lead to `tip` and not to `known`. Returns the new tip, and moves no branch.
+pub fn rewrite(repo: &Repo, tip: ObjectId, known: Option<ObjectId>, filter: &mut impl Filter) -> io::Result<ObjectId> {
+    let mut rewriter = Rewriter { repo, stage: repo.stage()?, filter, done: HashMap::new(), versions: 0 };
+    // By the old commit, the new one and its tree.
+    let mut new = HashMap::<ObjectId, (ObjectId, ObjectId)>::new();
+    for id in repo.commits(tip, known)? {
+        let old = repo.commit(id)?;
+        let mut commit = old.clone();
+        commit.tree = rewriter.tree("", old.tree)?;
+        commit.parents = old.parents.iter().map(|parent| new.get(parent).map_or(*parent, |(id, _)| *id)).collect();
+        commit.parents.dedup();
+        for words in [
+            &mut commit.message,
+            &mut commit.author.name,
+            &mut commit.author.email,
+            &mut commit.committer.name,
+            &mut commit.committer.email,
+        ] {
+            let text = words.to_string();
+            *words = Some(rewriter.filter.text(&text))
+                .filter(|filtered| *filtered != text)
+                .map_or(words.clone(), Into::into);
+        }
+        let only_parent = old.parents.first().filter(|_| commit.parents.len() == 1).and_then(|parent| new.get(parent));
+        let became = match only_parent {
+            _ if commit == old => (id, old.tree),
+            Some(parent) if parent.1 == commit.tree => *parent,
+            _ => {
+                // A signature would no longer hold.
+                commit.extra_headers.clear();
+                (rewriter.stage.object(&commit)?, commit.tree)
+            }
+        };
+        new.insert(id, became);
+    }
+    rewriter.stage.publish()?;
+    Ok(new.get(&tip).map_or(tip, |(id, _)| *id))
+}
+
+impl<F: Filter> Rewriter<'_, F> {
+    fn tree(&mut self, folder: &str, id: ObjectId) -> io::Result<ObjectId> {
+        if self.versions > MOST_VERSIONS || folder.matches('/').count() > DEEPEST {
+            return Err(failed("it has too many files, or too many levels"));
+        }
+        let (old, mut done) = (self.repo.tree(id)?, self.done.remove(folder).unwrap_or_default());
+        let mut entries = Vec::with_capacity(old.entries.len());
+        for entry in &old.entries {
+            if let Some(became) = done.get(entry) {
+                entries.extend(became.clone());
+                continue;
+            }
+            let became = self.entry(folder, entry)?;
+            entries.extend(became.clone());
+            done.insert(entry.clone(), became);
+        }
+        self.done.insert(folder.to_owned(), done);
+        if entries == old.entries {
+            return Ok(id);
+        }
+        entries.sort();
+        self.stage.object(&Tree { entries })
+    }
+
+    fn entry(&mut self, folder: &str, entry: &Entry) -> io::Result<Option<Entry>> {
+        self.versions += 1;
+        let name = entry.filename.to_string();
+        let oid = if entry.mode.is_tree() {
+            Some(self.tree(&format!("{folder}{name}/"), entry.oid)?).filter(|tree| *tree != Repo::empty_tree())
+        } else {
+            match self.filter.file(&format!("{folder}{name}"), entry)? {
+                Fate::Keep => Some(entry.oid),
+                Fate::Drop => None,
+                Fate::Replace(content) => Some(self.stage.blob(&content)?),
+            }
+        };
+        let filename = self.filter.name(&name).map_or(entry.filename.clone(), Into::into);
+        Ok(oid.map(|oid| Entry { mode: entry.mode, filename, oid }))
+    }
+}

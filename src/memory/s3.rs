@@ -1,0 +1,107 @@
+//! The four requests that replication makes of an S3-compatible store. Each error is a sentence with no credential in it.
+
+use std::fs::File;
+use std::time::Duration;
+
+use reqwest::{Client, RequestBuilder, Response};
+use rusty_s3::actions::ListObjectsV2;
+use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
+use tokio_util::io::ReaderStream;
+
+use super::{Error, Result};
+use crate::sys::root_cause;
+
+const SIGNED_FOR: Duration = Duration::from_secs(900);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct S3 {
+    http: Client,
+    bucket: Bucket,
+    credentials: Credentials,
+}
+
+fn unreachable(error: reqwest::Error) -> Error {
+    Error::Remote(format!("the store can't be reached: {}", root_cause(&error.without_url())))
+}
+
+/// Slow enough for any home line.
+fn time_for(bytes: u64) -> Duration {
+    PATIENCE + Duration::from_secs(bytes / 50_000)
+}
+
+impl S3 {
+    pub fn new(endpoint: &str, region: &str, bucket: &str, credentials: Credentials) -> Result<Self> {
+        let malformed = || super::invalid("the endpoint is an address such as https://s3.example.com");
+        let endpoint: url::Url =
+            endpoint.parse().ok().filter(|url: &url::Url| url.password().is_none()).ok_or_else(malformed)?;
+        let is_amazon = endpoint.domain().is_some_and(|domain| domain.ends_with(".amazonaws.com"));
+        let style = if is_amazon && !bucket.contains('.') { UrlStyle::VirtualHost } else { UrlStyle::Path };
+        let bucket = Bucket::new(endpoint, style, bucket.to_owned(), region.to_owned()).map_err(|_| malformed())?;
+        let http =
+            Client::builder().connect_timeout(Duration::from_secs(10)).redirect(reqwest::redirect::Policy::none());
+        Ok(Self { http: http.build().map_err(unreachable)?, bucket, credentials })
+    }
+
+    /// The newest last.
+    pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
+        let mut list = self.bucket.list_objects_v2(Some(&self.credentials));
+        list.with_prefix(prefix);
+        let text = send(self.http.get(list.sign(SIGNED_FOR)), PATIENCE).await?.text().await.map_err(unreachable)?;
+        let list = ListObjectsV2::parse_response(&text);
+        let mut objects =
+            list.map_err(|_| Error::Remote("the endpoint does not answer as S3 does".to_owned()))?.contents;
+        objects.sort_by(|one, other| one.last_modified.cmp(&other.last_modified));
+        Ok(objects.into_iter().map(|object| object.key).collect())
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Response> {
+        let url = self.bucket.get_object(Some(&self.credentials), key).sign(SIGNED_FOR);
+        send(self.http.get(url), time_for(super::LARGEST_UPLOAD)).await
+    }
+
+    pub async fn put_text(&self, key: &str, text: &'static str) -> Result<()> {
+        send(self.put(key).body(text), PATIENCE).await.map(drop)
+    }
+
+    pub async fn put_file(&self, key: &str, file: File) -> Result<()> {
+        let length = file.metadata()?.len();
+        let body = reqwest::Body::wrap_stream(ReaderStream::with_capacity(tokio::fs::File::from(file), 64 << 10));
+        send(self.put(key).header("content-length", length).body(body), time_for(length)).await.map(drop)
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<()> {
+        send(self.http.delete(self.bucket.delete_object(Some(&self.credentials), key).sign(SIGNED_FOR)), PATIENCE)
+            .await
+            .map(drop)
+    }
+
+    fn put(&self, key: &str) -> RequestBuilder {
+        self.http.put(self.bucket.put_object(Some(&self.credentials), key).sign(SIGNED_FOR))
+    }
+}
+
+async fn send(request: RequestBuilder, patience: Duration) -> Result<Response> {
+    let mut response = request.timeout(patience).send().await.map_err(unreachable)?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    // Only the code: the rest can echo what was signed.
+    let body = response.chunk().await.ok().flatten().unwrap_or_default();
+    let body = String::from_utf8_lossy(&body);
+    let code: String = body
+        .split_once("<Code>")
+        .unwrap_or_default()
+        .1
+        .chars()
+        .take_while(char::is_ascii_alphanumeric)
+        .take(60)
+        .collect();
+    let advice = match code.as_str() {
+        "NoSuchBucket" => ". Make the bucket first",
+        "ExpiredToken" | "InvalidToken" => ". Set the remote again, with fresh credentials",
+        _ if status == 403 => ". Check the keys and the region",
+        _ => "",
+    };
+    Err(Error::Remote(format!("the store answered {} {code}{advice}", status.as_u16()).trim_end().to_owned()))
+}

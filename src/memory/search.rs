@@ -1,0 +1,121 @@
+//! From a question to the notes that answer it: BM25 over any of its terms, after mending its typing mistakes.
+
+use std::collections::HashSet;
+use std::io;
+use std::ops::Range;
+
+use rusqlite::{Result, Row, params};
+use serde::{Deserialize, Serialize};
+
+use super::index::Index;
+use super::note::Parsed;
+use super::path::plain_text;
+use super::repo::{Repo, failed};
+use super::words::{is_stop_word, snippet, term, words};
+use crate::store::{Sql, value};
+
+const MOST_WORDS: usize = 64;
+
+/// A word in a note's title, aliases or tags counts as this many in its text.
+const NAME_WEIGHT: f64 = 3.0;
+
+/// Conversations and the timeline repeat what notes say, and are older. So a note that is nearly as good comes first.
+const RECORD_WEIGHT: f64 = 0.6;
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = MemoryHit)]
+pub struct Hit {
+    /// A note's path, or `/conversations/ID#SEQ`.
+    pub path: String,
+    pub title: String,
+    pub snippet: String,
+    /// Where the words that matched are in the snippet.
+    #[serde(skip)]
+    pub marks: Vec<Range<usize>>,
+    /// Higher is better. It means nothing across searches.
+    pub score: f64,
+    /// If it was said in one.
+    pub conversation: Option<String>,
+}
+
+impl Index {
+    pub fn search(&self, repo: &Repo, query: &str, limit: u32) -> io::Result<Vec<Hit>> {
+        let terms = self.terms_of(query).map_err(failed)?;
+        if terms.is_empty() {
+            return Ok(Vec::new());
+        }
+        let any: Vec<_> = terms.iter().map(|term| format!("\"{term}\"")).collect();
+        let sql = "SELECT path, title, score, conversation, text FROM (
+                SELECT rowid, -bm25(terms, ?3, 1.0) * iif(rowid < 0, ?4, 1.0) AS score FROM terms WHERE terms MATCH ?1
+                ORDER BY score DESC, abs(rowid) DESC LIMIT ?2
+            ) AS best JOIN documents ON id = best.rowid ORDER BY score DESC";
+        let rows =
+            self.0.all(sql, params![any.join(" OR "), limit, NAME_WEIGHT, RECORD_WEIGHT], |row: &Row| row.try_into());
+        let rows: Vec<_> = rows.map_err(failed)?;
+        let notes = repo.reader(repo.head()?.tree);
+        let hit = |(path, title, score, conversation, said): (String, _, _, _, Option<String>)| {
+            let (snippet, marks) = match said {
+                Some(text) => snippet(&text, &terms),
+                None => snippet(Parsed::of(&path, &plain_text(&notes.read(&path)?.unwrap_or_default())).body, &terms),
+            };
+            Ok(Hit { path, title, snippet, marks, score, conversation })
+        };
+        rows.into_iter().map(hit).collect()
+    }
+
+    fn terms_of(&self, query: &str) -> Result<HashSet<String>> {
+        let all: Vec<_> = words(query).into_iter().map(|(_, word)| word).collect();
+        let are_all_stop_words = all.iter().all(|word| is_stop_word(word));
+        let mut terms = HashSet::new();
+        for word in all.iter().filter(|word| are_all_stop_words || !is_stop_word(word)).take(MOST_WORDS) {
+            let own = term(word);
+            if self
+                .0
+                .first("SELECT 1 FROM terms WHERE terms MATCH ? LIMIT 1", [format!("\"{own}\"")], value::<u8>)?
+                .is_some()
+            {
+                terms.insert(own);
+            } else {
+                terms.extend(self.nearest(word)?.iter().map(|near| term(near)));
+            }
+        }
+        Ok(terms)
+    }
+
+    /// The words that one which is in no note may be a slip for.
+    fn nearest(&self, word: &str) -> Result<Vec<String>> {
+        let length = word.chars().count();
+        let slips = match length {
+            _ if !word.chars().all(char::is_lowercase) => return Ok(Vec::new()),
+            ..4 => return Ok(Vec::new()),
+            4..9 => 1,
+            _ => 2,
+        };
+        let sql =
+            "SELECT word FROM words WHERE word >= ?1 AND word < ?1 || char(1114111) AND length(word) BETWEEN ?2 AND ?3";
+        let mut candidates: Vec<String> = Vec::new();
+        // Its second letter too, in case the first two were swapped.
+        for first in word.chars().take(2) {
+            candidates.extend(self.0.all(
+                sql,
+                params![first.to_string(), (length - slips) as u32, (length + slips) as u32],
+                value,
+            )?);
+        }
+        // One whose first letter is wrong, or missing.
+        let rest: String = word.chars().skip(1).collect();
+        for mended in
+            ('a'..='z').filter(|_| length > 4).flat_map(|first| [format!("{first}{rest}"), format!("{first}{word}")])
+        {
+            candidates.extend(self.0.first("SELECT word FROM words WHERE word = ?", [mended], value)?);
+        }
+        let mut near: Vec<_> = candidates
+            .into_iter()
+            .map(|other| (strsim::osa_distance(word, &other), other))
+            .filter(|(far, _)| *far <= slips)
+            .collect();
+        near.sort();
+        let least = near.first().map(|(far, _)| *far);
+        Ok(near.into_iter().filter(|(far, _)| Some(*far) == least).map(|(_, other)| other).take(3).collect())
+    }
+}

@@ -1,0 +1,102 @@
+import assert from "node:assert/strict";
+import { writeFileSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { test } from "node:test";
+
+import { setUpAgent } from "./harness.mjs";
+
+const BOILER = "---\ntype: fact\naliases: [heating]\n---\n# Boiler\n\nServiced each October. See [[radiators]]. <img src=x>\n";
+
+async function command(page, tap, text) {
+  await page.getByRole("textbox").fill(`!${text}`);
+  await tap("Send");
+}
+
+test("what a turn remembered is shown, searched, followed by its links, edited and undone", async (t) => {
+  const { server, page, look, tap, see } = await setUpAgent(t);
+  const read = () => server.cli(["memory", "read", "Ada", "knowledge/facts/boiler.md"]);
+  await command(page, tap, `cd /memory/knowledge; echo '${BOILER}' >facts/boiler.md; echo '# Bleeding radiators' >procedures/radiators.md`);
+  await see("Remembered");
+  await look("remembered");
+  await page.getByText("Remembered").tap();
+  await see("Changed by");
+  await tap("Back");
+  await tap("Back");
+  await see("README.md");
+  await look("memory");
+
+  await page.getByRole("searchbox").fill("When is the heating servised?");
+  await page.keyboard.press("Enter");
+  await see("knowledge/facts/boiler.md");
+  await look("memory-search");
+  await page.getByText("knowledge/facts/boiler.md").tap();
+  await see("<img src=x>");
+  await look("note");
+  await page.getByRole("link", { name: "radiators" }).tap();
+  await see("Linked from");
+  await page.getByText("knowledge/facts/boiler.md").tap();
+
+  await tap("Edit");
+  await page.getByLabel("Text").fill(BOILER.replace("October", "September"));
+  await look("note-edit");
+  await tap("Save");
+  await see("each September");
+  await tap("History");
+  await see("Update knowledge");
+  await look("memory-history");
+  await page.getByText("Update knowledge").tap();
+  await see("Changed by");
+  assert.match(await page.locator("ins mark").innerText(), /September/);
+  await look("memory-diff");
+  await tap("Undo");
+  await see("Undo: Update");
+  assert.match(read(), /October/);
+});
+
+test("a turn that deletes most of the memory is undone in one tap", async (t) => {
+  const { server, page, look, tap, see } = await setUpAgent(t);
+  server.cli(["exec", "Ada", "--", "sh", "-c", "cd /memory; for n in 1 2 3 4; do echo $n >$n.md; done"]);
+  await command(page, tap, "rm /memory/?.md");
+  await see("deleted most of the memory");
+  await look("memory-flagged");
+  await tap("Bring it back");
+  await see("Undo: Remove");
+  assert.equal(server.cli(["exec", "Ada", "--", "sh", "-c", "cat /memory/?.md"]), "1\n2\n3\n4");
+});
+
+test("a note is added, a phrase is forgotten, and a bundle brings it back", async (t) => {
+  const { server, page, look, tap, see } = await setUpAgent(t);
+  const folder = mkdtempSync(join(tmpdir(), "ingle-"));
+  t.after(() => rmSync(folder, { recursive: true }));
+  await tap("Memory");
+  await tap("New note");
+  await page.getByLabel("Folder and name").fill("../debts");
+  await page.getByLabel("Text").fill("Owes Quokka Ltd.");
+  await tap("Save");
+  await see("path is relative");
+  await page.getByLabel("Folder and name").fill("debts");
+  await tap("Save");
+  await see("Forget this note");
+  server.cli(["memory", "export", "Ada", join(folder, "good")]);
+
+  await tap("Back");
+  await tap("Settings, import and export");
+  await tap("Read-only");
+  await page.locator('[aria-pressed="true"]', { hasText: "Read-only" }).waitFor();
+  await look("memory-settings");
+  await page.getByText("Forget a phrase").tap();
+  await page.getByLabel("The words").fill("quokka ltd");
+  await tap("Forget them for good");
+  await see("It may still be in");
+  await look("memory-forgotten");
+  assert.equal(server.cli(["memory", "read", "Ada", "debts.md"]), "Owes [forgotten].");
+
+  await tap("Back to the memory");
+  await tap("Settings, import and export");
+  writeFileSync(join(folder, "bad"), "nonsense");
+  await page.getByLabel("Import a bundle").setInputFiles(join(folder, "bad"));
+  await see("neither a git bundle");
+  await page.getByLabel("Import a bundle").setInputFiles(join(folder, "good"));
+  await see("both sides are kept");
+});

@@ -1,0 +1,8 @@
+//! Memories: their sync with machines, their timeline, search, forgetting, and moving them.
+
+mod forgetting;
+mod moving;
+mod s3;
+mod searching;
+mod syncing;
+mod timeline;
