@@ -137,7 +137,7 @@ pub enum Reply {
     Memory {
         /// The git tree that the copy was last the same as.
         base: Option<String>,
-        /// There are over [`MOST_NEW_NOTES`] new files, and none of them is sent.
+        /// There are over [`MOST_NEW_NOTES`] new files, and neither they nor any removal is sent.
         is_flooded: bool,
     },
     Entry(Entry),

@@ -164,6 +164,7 @@ impl Agents {
                 memory.forget_phrase(phrase).await?
             }
         };
+        self.0.remarks.take(&agent.id);
         if self.0.machines.status(&agent.machine).await?.image.is_some() {
             let replace =
                 async { Ok::<_, Error>(memory.sync(&self.0.machines.wake(&agent.machine).await?, None, drop).await?) };

@@ -137,7 +137,12 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
                 request(Method::GET, &agent, &["commits"]).query(&[("path", path), ("limit", Some(limit.to_string()))]);
             output.table(&client.answer::<Page<Commit>>(log).await?.items, ["COMMIT", "WHEN", "BY", "WHAT"], |one| {
                 let flag = if one.is_flagged { " (most of the memory)" } else { "" };
-                [one.id.clone(), format!("{:.0}", one.at.0), one.author.clone(), format!("{}{flag}", one.subject)]
+                [
+                    format!("{:.12}", one.id),
+                    format!("{:.0}", one.at.0),
+                    one.author.clone(),
+                    format!("{}{flag}", one.subject),
+                ]
             })
         }
         Command::Diff { agent, commit } => {

@@ -41,7 +41,8 @@ pub fn upload(path: &Path) -> Result<(File, Vec<Refused>)> {
             }
         }
     }
-    ensure!(count > 0, "it has no notes in it");
+    let why = left_out.first().map(|Refused { path, reason }| format!(" ({path}: {reason})"));
+    ensure!(count > 0, "it has no notes in it{}", why.unwrap_or_default());
     let mut file = zip.finish()?.into_inner()?;
     ensure!(file.stream_position()? <= LARGEST_UPLOAD, "an import can be at most 1 GiB");
     file.rewind()?;

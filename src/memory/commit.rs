@@ -91,7 +91,11 @@ impl Outcome {
         let conflicts = self.conflicts.iter().map(|path| format!("{path} had other changes, and both sides are kept."));
         let redacted = self.redacted.iter().map(|path| format!("{path} had a secret in it, which is now asterisks."));
         let refused = self.refused.iter().map(|Refused { path, reason }| format!("{path} was left out: {reason}."));
-        let mut all = conflicts.chain(redacted).chain(refused);
+        let readme = self.changed.iter().filter(|path| *path == "README.md");
+        let readme = readme.map(|path| {
+            format!("{path}, which teaches the agent the layout, was changed. The old one is in the history.")
+        });
+        let mut all = readme.chain(conflicts).chain(redacted).chain(refused);
         let first: Vec<_> = all.by_ref().take(50).collect();
         first
             .into_iter()

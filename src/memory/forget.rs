@@ -3,17 +3,18 @@
 //! What must follow the rewrite is put in the database before it, so a crash leaves either the old history, or the new one
 //! with its clearing up still due.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 
 use gix::objs::tree::Entry;
 use serde::{Deserialize, Serialize};
 
 use super::chores::Chore;
+use super::lineage::Lineage;
 use super::path::{MemoryPath, plain_text};
 use super::phrase::Phrase;
-use super::repo::{BRANCH, ObjectId, Repo};
-use super::rewrite::{Fate, Filter, rewrite};
+use super::repo::Repo;
+use super::rewrite::{Fate, Filter, Rewritten, rewrite};
 use super::{Error, Memory, Result};
 use crate::store::Time;
 
@@ -40,8 +41,7 @@ impl Forgotten {
 }
 
 enum Target {
-    /// With the versions that it had under earlier names.
-    Path(MemoryPath, HashSet<(String, ObjectId)>),
+    Path(Lineage),
     /// With the names that have been changed for having it.
     Phrase(Phrase, HashMap<String, String>),
 }
@@ -57,7 +57,7 @@ impl Memory {
     /// A note or a folder. The caller must then sync the machine.
     pub async fn forget_path(&self, path: MemoryPath) -> Result<Forgotten> {
         let missing = Error::NoSuchNote(format!("{path}, and never was"));
-        let forgotten = self.forget(move |repo| Ok(Target::Path(path.clone(), earlier_versions(repo, &path)?))).await?;
+        let forgotten = self.forget(move |repo| Ok(Target::Path(Lineage::of(repo, path)?))).await?;
         if forgotten.notes == 0 { Err(missing) } else { Ok(forgotten) }
     }
 
@@ -72,17 +72,29 @@ impl Memory {
             open.drop_index()?;
             let (repo, head) = (&open.repo, open.repo.head()?.commit);
             let mut eraser = Eraser { repo, target: target(repo)?, paths: BTreeSet::new(), versions: 0 };
-            let tip = rewrite(repo, head, None, &mut eraser)?;
+            let Rewritten { tip, first_replaced } = rewrite(repo, head, None, &mut eraser)?;
             if tip != head {
                 runtime.block_on(async {
-                    memory.change_row(|row| row.edition += 1).await?;
+                    let change = memory.change_row(move |row| {
+                        row.edition += 1;
+                        row.replaced.extend(first_replaced.iter().map(ToString::to_string));
+                    });
+                    change.await?;
                     memory.want(Chore::Pack, Time::now()).await?;
                     memory.want(Chore::Replicate, Time::now()).await
                 })?;
                 repo.set_head(tip)?;
             }
             repo.pack()?;
-            Ok(Forgotten { notes: eraser.paths.len(), versions: eraser.versions, out_of_reach: Vec::new() })
+            let mut out_of_reach = Vec::new();
+            if let Target::Path(lineage) = &eraser.target {
+                let suspects = lineage.suspects.difference(&eraser.paths).take(10);
+                out_of_reach.extend(
+                    suspects
+                        .map(|path| format!("{path}, if that is the same note under another name. Forget that too")),
+                );
+            }
+            Ok(Forgotten { notes: eraser.paths.len(), versions: eraser.versions, out_of_reach })
         });
         let mut forgotten = erase.await?;
         drop(copy);
@@ -97,35 +109,11 @@ impl Memory {
     }
 }
 
-/// Follows a note back through its moves, but not into a note that it was copied from.
-fn earlier_versions(repo: &Repo, path: &MemoryPath) -> io::Result<HashSet<(String, ObjectId)>> {
-    let log = repo.git(&["log", "--follow", "--format=", "--raw", "--no-abbrev", "-z", BRANCH, "--", path.as_str()])?;
-    let (mut fields, mut versions) = (log.split('\0'), HashSet::new());
-    while let (Some(about), Some(name)) = (fields.next(), fields.next()) {
-        let [_, _, old, _, status] = about.split_whitespace().collect::<Vec<_>>()[..] else { break };
-        // Before it was added, the name may have been another note's.
-        if status.starts_with('C') || status == "A" && name != path.as_str() {
-            break;
-        }
-        versions.extend(old.parse().map(|blob| (name.to_owned(), blob)));
-        if status.starts_with('R') {
-            fields.next();
-        }
-    }
-    Ok(versions)
-}
-
 impl Filter for Eraser<'_> {
     fn file(&mut self, path: &str, entry: &Entry) -> io::Result<Fate> {
         let fate = match &self.target {
-            Target::Path(doomed, earlier) => {
-                let is_inside =
-                    path.strip_prefix(doomed.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-                if !is_inside && !earlier.contains(&(path.to_owned(), entry.oid)) {
-                    return Ok(Fate::Keep);
-                }
-                Fate::Drop
-            }
+            Target::Path(lineage) if lineage.has(path, entry.oid) => Fate::Drop,
+            Target::Path(_) => return Ok(Fate::Keep),
             Target::Phrase(phrase, _) => match phrase.replace(&plain_text(&self.repo.blob(entry.oid)?), MARK) {
                 std::borrow::Cow::Owned(text) => Fate::Replace(text.into()),
                 _ if path.split('/').any(|name| phrase.is_in(name)) => Fate::Keep,

@@ -26,6 +26,12 @@ use crate::vault::Spellings;
 
 pub const LARGEST_UPLOAD: u64 = 1 << 30;
 
+/// What must not come in.
+pub(super) struct Bans {
+    secrets: Spellings,
+    replaced: Vec<String>,
+}
+
 /// Commits from outside, which have been checked and are not in the repository yet.
 pub(super) struct Received {
     pub scratch: Repo,
@@ -36,6 +42,10 @@ pub(super) struct Received {
 }
 
 impl Memory {
+    pub(super) async fn bans(&self) -> Result<Bans> {
+        Ok(Bans { secrets: self.secrets().await?, replaced: self.row().await?.replaced })
+    }
+
     /// Keeps an upload in a file with no name.
     pub async fn spool(&self, pieces: impl Stream<Item = io::Result<Bytes>>) -> Result<File> {
         let (mut file, mut pieces, mut length) =
@@ -55,12 +65,12 @@ impl Memory {
 
     /// A git bundle, or a zip file of notes. No note is removed, unless a bundle's own history removes it.
     pub async fn import(&self, author: Author, upload: File) -> Result<Outcome> {
-        let secrets = self.secrets().await?;
+        let bans = self.bans().await?;
         let import = self.write(move |open| {
             let mut upload = BufReader::new(upload);
             let outcome = match upload.fill_buf()? {
-                [b'P', b'K', ..] => open.import_zip(author, upload, &secrets),
-                [b'#', b' ', b'v', ..] => open.import_bundle(author, upload, &secrets),
+                [b'P', b'K', ..] => open.import_zip(author, upload, &bans.secrets),
+                [b'#', b' ', b'v', ..] => open.import_bundle(author, upload, &bans),
                 _ => Err(invalid("that is neither a git bundle nor a zip file")),
             }?;
             open.with_index(|_, _| Ok(()))?;
@@ -120,7 +130,7 @@ impl Open {
         Ok(outcome)
     }
 
-    fn import_bundle(&mut self, author: Author, mut upload: BufReader<File>, secrets: &Spellings) -> Result<Outcome> {
+    fn import_bundle(&mut self, author: Author, mut upload: BufReader<File>, bans: &Bans) -> Result<Outcome> {
         let header = (&mut upload).take(1 << 20).lines().map_while(io::Result::ok).take_while(|line| !line.is_empty());
         let tips: Vec<(ObjectId, String)> = header
             .filter_map(|line| line.split_once(' ').and_then(|(id, name)| Some((id.parse().ok()?, name.to_owned()))))
@@ -129,7 +139,7 @@ impl Open {
             .iter()
             .find_map(|wanted| tips.iter().find(|(_, name)| name == wanted));
         let (tip, _) = named.or(tips.first()).ok_or_else(|| invalid("the bundle has no branch"))?;
-        let received = self.receive(upload, *tip, secrets)?;
+        let received = self.receive(upload, *tip, bans)?;
         self.adopt(&received)?;
 
         let (repo, head, tip) = (&self.repo, self.repo.head()?, received.tip);
@@ -160,24 +170,39 @@ impl Open {
                 merged: Some(tip),
                 ..proposal
             };
-            outcome = self.commit(proposal, secrets)?.0;
+            outcome = self.commit(proposal, &bans.secrets)?.0;
         }
         outcome.refused.extend(received.refused);
         outcome.redacted.extend(received.redacted);
         Ok(outcome)
     }
 
-    pub(super) fn receive(&self, pack: impl Read + Send, tip: ObjectId, secrets: &Spellings) -> Result<Received> {
+    pub(super) fn receive(
+        &self,
+        pack: impl Read + Send,
+        tip: ObjectId,
+        Bans { secrets, replaced }: &Bans,
+    ) -> Result<Received> {
         let unusable = |error| invalid(format!("its commits can't be taken in: {error}"));
         let (folder, head) = (tempfile::tempdir_in(&self.scratch)?, self.repo.head()?);
         let scratch = Repo::create(folder.path(), Some(&self.repo.path))?;
         scratch.git_fed(&["index-pack", "--stdin", "--strict", "--fix-thin", "--threads=1"], pack).map_err(unusable)?;
         scratch.find(&tip.to_string(), Kind::Commit).ok_or_else(|| invalid("it lacks the commit that it names"))?;
 
+        if scratch
+            .commits(tip, Some(head.commit))
+            .map_err(unusable)?
+            .iter()
+            .any(|commit| replaced.contains(&commit.to_string()))
+        {
+            return Err(invalid(
+                "this history has something that has since been forgotten. Clone the memory again, or import the notes as a folder",
+            ));
+        }
         let (refused, redacted) = Default::default();
         let mut inspector =
             Inspector { repo: &scratch, known: self.repo.reader(head.tree), secrets, refused, redacted };
-        let tip = rewrite(&scratch, tip, Some(head.commit), &mut inspector).map_err(unusable)?;
+        let tip = rewrite(&scratch, tip, Some(head.commit), &mut inspector).map_err(unusable)?.tip;
         let (refused, redacted) = (inspector.refused.into_values().collect(), inspector.redacted.into_iter().collect());
         let files = scratch.diff(Repo::empty_tree(), scratch.commit(tip)?.tree).map_err(unusable)?;
         let bytes = files.iter().filter_map(|file| file.new).map(|blob| scratch.size(blob)).sum::<io::Result<u64>>()?;

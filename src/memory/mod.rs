@@ -10,6 +10,7 @@ mod git;
 mod history;
 mod import;
 mod index;
+mod lineage;
 mod note;
 mod notes;
 mod path;

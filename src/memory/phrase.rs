@@ -1,4 +1,4 @@
-//! Words that are to be forgotten. They are found in any case, and whatever spaces or punctuation lie between them.
+//! Words that are to be forgotten. They are found in any case, and whatever spaces or punctuation lie between one and the next.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -9,17 +9,22 @@ use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 use crate::ids::Invalid;
 
 #[derive(Clone)]
-pub struct Phrase(Vec<char>);
+pub struct Phrase {
+    letters: Vec<char>,
+    /// Between each letter and the next, whether one word ends.
+    breaks: Vec<bool>,
+}
 
 impl FromStr for Phrase {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let letters: Vec<_> = letters(text).into_iter().map(|(letter, _)| letter).collect();
+        let placed = letters(text);
+        let letters: Vec<_> = placed.iter().map(|(letter, _)| *letter).collect();
         if !(3..=2000).contains(&letters.iter().map(|letter| letter.len_utf8()).sum::<usize>()) {
             return Err(Invalid("a phrase has from 3 to 2,000 letters and digits".to_owned()));
         }
-        Ok(Self(letters))
+        Ok(Self { letters, breaks: breaks(&placed).collect() })
     }
 }
 
@@ -35,6 +40,10 @@ fn letters(text: &str) -> Vec<(char, Range<usize>)> {
         });
     }
     letters
+}
+
+fn breaks(letters: &[(char, Range<usize>)]) -> impl Iterator<Item = bool> {
+    letters.windows(2).map(|pair| pair[0].1.end < pair[1].1.start)
 }
 
 impl Phrase {
@@ -53,11 +62,12 @@ impl Phrase {
             _ => false,
         };
         let (mut replaced, mut done) = (String::new(), 0);
-        for (at, window) in letters.windows(self.0.len()).enumerate() {
+        for (at, window) in letters.windows(self.letters.len()).enumerate() {
             let (start, end) = (window[0].1.start, window[window.len() - 1].1.end);
             if start >= done
                 && !joins(at)
-                && window.iter().map(|(letter, _)| letter).eq(&self.0)
+                && window.iter().map(|(letter, _)| letter).eq(&self.letters)
+                && breaks(window).zip(&self.breaks).all(|(is_here, may_be)| !is_here || *may_be)
                 && !joins(at + window.len())
             {
                 replaced.extend([&text[done..start], with]);
@@ -81,6 +91,7 @@ mod tests {
                 "_.md, _'s planning; Joann Lee, Ann Leeds",
             ),
             ("555 0100", "Call 555-0100 or 5550100, not 55501001", "Call _ or _, not 55501001"),
+            ("1234", "1234, but not 12.34 or 12, 34", "_, but not 12.34 or 12, 34"),
             ("田中", "昨日田中さんに", "昨日_さんに"),
         ] {
             assert_eq!(phrase.parse::<Phrase>().unwrap().replace(text, "_"), left);

@@ -103,11 +103,11 @@ impl Repo {
         durable::publish(&draft, &self.path.join(BRANCH))
     }
 
-    /// The object that `text` names, if it is here and of that kind.
+    /// The object whose id is `text` or starts with it, if there is just one, and it is of that kind.
     pub fn find(&self, text: &str, kind: Kind) -> Option<ObjectId> {
-        ObjectId::from_hex(text.as_bytes())
-            .ok()
-            .filter(|id| self.git.find_header(*id).is_ok_and(|header| header.kind() == kind))
+        let by_start = || self.git.objects.lookup_prefix(gix::hash::Prefix::from_hex(text).ok()?, None).ok()??.ok();
+        let id = ObjectId::from_hex(text.as_bytes()).ok().or_else(by_start)?;
+        self.git.find_header(id).is_ok_and(|header| header.kind() == kind).then_some(id)
     }
 
     pub fn commit(&self, id: ObjectId) -> io::Result<gix::objs::Commit> {

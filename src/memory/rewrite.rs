@@ -40,11 +40,18 @@ struct Rewriter<'a, F> {
     versions: usize,
 }
 
-/// Rewrites the commits that lead to `tip` and not to `known`. Returns the new tip, and moves no branch.
-pub fn rewrite(repo: &Repo, tip: ObjectId, known: Option<ObjectId>, filter: &mut impl Filter) -> io::Result<ObjectId> {
+pub struct Rewritten {
+    pub tip: ObjectId,
+    /// The old commits at which the two histories part. Whatever has anything that was left out has one of these.
+    pub first_replaced: Vec<ObjectId>,
+}
+
+/// Rewrites the commits that lead to `tip` and not to `known`. It moves no branch.
+pub fn rewrite(repo: &Repo, tip: ObjectId, known: Option<ObjectId>, filter: &mut impl Filter) -> io::Result<Rewritten> {
     let mut rewriter = Rewriter { repo, stage: repo.stage()?, filter, done: HashMap::new(), versions: 0 };
     // By the old commit, the new one and its tree.
     let mut new = HashMap::<ObjectId, (ObjectId, ObjectId)>::new();
+    let mut first_replaced = Vec::new();
     for id in repo.commits(tip, known)? {
         let old = repo.commit(id)?;
         let mut commit = old.clone();
@@ -73,10 +80,11 @@ pub fn rewrite(repo: &Repo, tip: ObjectId, known: Option<ObjectId>, filter: &mut
                 (rewriter.stage.object(&commit)?, commit.tree)
             }
         };
+        first_replaced.extend((commit != old && commit.parents == old.parents).then_some(id));
         new.insert(id, became);
     }
     rewriter.stage.publish()?;
-    Ok(new.get(&tip).map_or(tip, |(id, _)| *id))
+    Ok(Rewritten { tip: new.get(&tip).map_or(tip, |(id, _)| *id), first_replaced })
 }
 
 impl<F: Filter> Rewriter<'_, F> {

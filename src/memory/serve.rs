@@ -9,9 +9,9 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use tokio_util::io::ReaderStream;
 
+use super::import::Bans;
 use super::repo::{BRANCH, ObjectId};
 use super::{Error, Memory, Open, Result, git, invalid};
-use crate::vault::Spellings;
 
 const FLUSH: &str = "0000";
 
@@ -67,7 +67,7 @@ impl Memory {
     }
 
     pub async fn take_push(&self, request: File) -> Result<String> {
-        let secrets = self.secrets().await?;
+        let bans = self.bans().await?;
         self.write(move |open| {
             let mut request = BufReader::new(request);
             let lines: Vec<_> = std::iter::from_fn(|| read_packet(&mut request)).take(1000).collect();
@@ -75,7 +75,7 @@ impl Memory {
             for line in &lines {
                 let [old, new, name] = line.split(' ').collect::<Vec<_>>()[..] else { continue };
                 let outcome = match (pack.take_if(|_| name == BRANCH), new.parse()) {
-                    (Some(pack), Ok(new)) => open.push(old, new, pack, &secrets),
+                    (Some(pack), Ok(new)) => open.push(old, new, pack, &bans),
                     _ => Err(invalid("a memory has one branch, main")),
                 };
                 report += &packet(&match outcome {
@@ -92,12 +92,12 @@ impl Memory {
 }
 
 impl Open {
-    fn push(&self, old: &str, new: ObjectId, pack: impl Read + Send, secrets: &Spellings) -> Result<()> {
+    fn push(&self, old: &str, new: ObjectId, pack: impl Read + Send, bans: &Bans) -> Result<()> {
         let head = self.repo.head()?.commit;
         if old.parse().ok() != Some(head) {
             return Err(invalid("the memory has changed meanwhile: git pull --rebase, and push again"));
         }
-        let received = self.receive(pack, new, secrets)?;
+        let received = self.receive(pack, new, bans)?;
         if let Some(refused) = received.refused.first() {
             return Err(invalid(format!("{}: {}", refused.path, refused.reason)));
         }

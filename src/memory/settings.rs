@@ -65,15 +65,16 @@ pub(super) struct Row {
     pub settings: Settings,
     pub edition: u32,
     pub remote: Option<Remote>,
+    pub replaced: Vec<String>,
 }
 
 fn get(db: &Connection, agent: &AgentId) -> rusqlite::Result<Row> {
     let row = db.first(
-        "SELECT settings, edition, remote FROM memories WHERE agent_id = ?",
+        "SELECT settings, edition, remote, replaced FROM memories WHERE agent_id = ?",
         [agent],
         |row: &rusqlite::Row| {
-            let (Json(settings), edition, remote) = row.try_into()?;
-            Ok(Row { settings, edition, remote: Option::map(remote, |Json(remote)| remote) })
+            let (Json(settings), edition, remote, Json(replaced)) = row.try_into()?;
+            Ok(Row { settings, edition, replaced, remote: Option::map(remote, |Json(remote)| remote) })
         },
     );
     Ok(row?.unwrap_or_default())
@@ -90,8 +91,8 @@ impl Memory {
         let write = self.parts().store.write(move |db| {
             let mut row = get(db, &agent)?;
             change(&mut row);
-            let values = params![agent, Json(row.settings), row.edition, row.remote.map(Json)];
-            db.run("INSERT OR REPLACE INTO memories VALUES (?, ?, ?, ?)", values).map(drop)
+            let values = params![agent, Json(row.settings), row.edition, row.remote.map(Json), Json(row.replaced)];
+            db.run("INSERT OR REPLACE INTO memories VALUES (?, ?, ?, ?, ?)", values).map(drop)
         });
         Ok(write.await?)
     }

@@ -37,7 +37,7 @@ const MOST_BATCHES: usize = 40;
 /// Past this an agent can add nothing, so that it can't fill the host's disk with history.
 const LARGEST_HISTORY: u64 = 4 << 30;
 
-const FLOODED: &str = "there are over 10,000 new files, so no new file is saved until there are fewer";
+const FLOODED: &str = "there are over 10,000 new files, so no file is added or removed until there are fewer";
 
 /// The turn that a change was made in.
 #[derive(Debug, Clone)]
@@ -131,11 +131,11 @@ impl Open {
         };
         for (Entry { path, state }, content) in changed.entries.into_iter().filter(|_| seen.is_some()) {
             match (state, ban) {
-                (EntryState::Odd, _) => refused.push(Refused::new(&path, NOT_A_FILE)),
                 (_, Some(ban)) => {
                     refused.push(Refused::new(&path, ban));
                     to_restore.push(path);
                 }
+                (EntryState::Odd, _) => refused.push(Refused::new(&path, NOT_A_FILE)),
                 (EntryState::TooLarge, _) => refused.push(Refused::new(&path, TOO_LARGE)),
                 (EntryState::Gone, _) => proposal.changes.push((path, None)),
                 (EntryState::File, _) => proposal.changes.push((path, Some(content))),

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { writeFileSync, mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -65,7 +65,7 @@ test("a turn that deletes most of the memory is undone in one tap", async (t) =>
   assert.equal(server.cli(["exec", "Ada", "--", "sh", "-c", "cat /memory/?.md"]), "1\n2\n3\n4");
 });
 
-test("a note is added, a phrase is forgotten, and a bundle brings it back", async (t) => {
+test("a note is added, a phrase is forgotten, and only a bundle from after that is imported", async (t) => {
   const { server, page, look, tap, see } = await setUpAgent(t);
   const folder = mkdtempSync(join(tmpdir(), "ingle-"));
   t.after(() => rmSync(folder, { recursive: true }));
@@ -78,7 +78,7 @@ test("a note is added, a phrase is forgotten, and a bundle brings it back", asyn
   await page.getByLabel("Folder and name").fill("debts");
   await tap("Save");
   await see("Forget this note");
-  server.cli(["memory", "export", "Ada", join(folder, "good")]);
+  server.cli(["memory", "export", "Ada", join(folder, "before")]);
 
   await tap("Back");
   await tap("Settings, import and export");
@@ -94,9 +94,9 @@ test("a note is added, a phrase is forgotten, and a bundle brings it back", asyn
 
   await tap("Back to the memory");
   await tap("Settings, import and export");
-  writeFileSync(join(folder, "bad"), "nonsense");
-  await page.getByLabel("Import a bundle").setInputFiles(join(folder, "bad"));
-  await see("neither a git bundle");
-  await page.getByLabel("Import a bundle").setInputFiles(join(folder, "good"));
-  await see("both sides are kept");
+  server.cli(["memory", "export", "Ada", join(folder, "after")]);
+  await page.getByLabel("Import a bundle").setInputFiles(join(folder, "before"));
+  await see("has since been forgotten");
+  await page.getByLabel("Import a bundle").setInputFiles(join(folder, "after"));
+  await see("No note changed");
 });

@@ -88,31 +88,36 @@ impl Tracker {
             known,
             changed: BTreeSet::new(),
             new: BTreeSet::new(),
+            gone: BTreeSet::new(),
             folders: 0,
             is_blind: false,
         };
-        let suspects = std::mem::take(&mut state.suspects);
+        let (suspects, mut tops) = (std::mem::take(&mut state.suspects), Vec::new());
         for (path, &was_written) in &suspects {
-            let is_covered = !path.is_empty()
-                && Path::new(path)
-                    .ancestors()
-                    .skip(1)
-                    .any(|up| up.to_str().is_some_and(|up| suspects.contains_key(up)));
+            let mut above = Path::new(path).ancestors().skip(1);
             survey.changed.extend(Some(path.clone()).filter(|path| was_written && known.contains_key(path)));
-            if !is_covered {
-                survey.look_at(path, &mut state.folders);
+            if path.is_empty() || !above.any(|up| up.to_str().is_some_and(|up| suspects.contains_key(up))) {
                 let prefix = join(path, "");
-                let inside =
-                    known.range(prefix.clone()..).map(|(path, _)| path).take_while(|path| path.starts_with(&prefix));
-                survey
-                    .changed
-                    .extend(inside.filter(|path| stamp(&self.root, path) != known.get(*path).copied()).cloned());
+                let inside = known.range(prefix.clone()..).take_while(|(path, _)| path.starts_with(&prefix));
+                let differing = known
+                    .get_key_value(path)
+                    .into_iter()
+                    .chain(inside)
+                    .filter(|(path, was)| stamp(&self.root, path) != Some(**was));
+                survey.changed.extend(differing.map(|(path, _)| path.clone()));
+                tops.push(path);
             }
+        }
+        survey.gone = survey.changed.iter().filter(|path| stamp(&self.root, path).is_none()).cloned().collect();
+        for path in tops {
+            survey.look_at(path, &mut state.folders);
         }
         let is_flooded = survey.is_flooded();
         if is_flooded || survey.is_blind {
             state.suspects.insert(String::new(), false);
         }
+        // What is gone may have moved to where it is not being looked for.
+        survey.changed.retain(|path| !is_flooded || !survey.gone.contains(path));
         survey.changed.extend(survey.new.into_iter().filter(|_| !is_flooded));
         (survey.changed, is_flooded)
     }
@@ -142,6 +147,7 @@ struct Survey<'a> {
     known: &'a Stamps,
     changed: BTreeSet<String>,
     new: BTreeSet<String>,
+    gone: BTreeSet<String>,
     folders: usize,
     /// A folder could not be watched.
     is_blind: bool,
@@ -149,7 +155,7 @@ struct Survey<'a> {
 
 impl Survey<'_> {
     fn is_flooded(&self) -> bool {
-        self.new.len() > MOST_NEW_NOTES || self.folders > MOST_NEW_NOTES + self.known.len()
+        self.new.len() > MOST_NEW_NOTES + self.gone.len() || self.folders > MOST_NEW_NOTES + self.known.len()
     }
 
     fn look_at(&mut self, path: &str, watched: &mut HashMap<WatchDescriptor, String>) {

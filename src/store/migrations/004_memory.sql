@@ -11,7 +11,9 @@ CREATE TABLE memories (
     settings     TEXT NOT NULL DEFAULT '{}',
     -- Goes up when the machine's copy must be replaced without being read.
     edition      INTEGER NOT NULL DEFAULT 0,
-    remote       TEXT
+    remote       TEXT,
+    -- Commits that a forget has replaced, by which a history from before it is known.
+    replaced     TEXT NOT NULL
 ) STRICT;
 
 -- What is to be done for a memory, and when. One task sleeps until the earliest.

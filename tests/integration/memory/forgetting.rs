@@ -1,3 +1,4 @@
+use super::moving::shell;
 use crate::support::model::{bash, say};
 use crate::support::*;
 
@@ -52,5 +53,32 @@ async fn a_phrase_is_forgotten_in_notes_names_messages_and_searches_and_no_check
     assert!(!is_anywhere(&server, "quokka").await);
     server.cli(&["checkpoint", "restore", "ada", "then"]).await.ok();
     server.sh("true").await.ok();
+    assert!(!is_anywhere(&server, "quokka").await);
+}
+
+#[tokio::test]
+async fn a_folder_is_followed_through_moves_and_copies_but_never_into_a_note_that_is_only_alike() {
+    let server = Server::with_agent().await;
+    for step in [
+        "echo quokka >a.md; echo quokka too >b.md; echo quokka three >c.md; seq 50 >alike.md; echo wombat >>alike.md",
+        "mkdir private; mv a.md private/moved.md; mv b.md private; seq 9 >>private/b.md; cp c.md private/copy.md",
+        "rm c.md",
+        "rm alike.md; seq 51 >private/other.md",
+    ] {
+        server.sh(&format!("cd /memory; {step}")).await.ok();
+    }
+    assert_has(server.cli(&["memory", "forget", "ada", "private"]).await.ok(), "alike.md, if that is the same note");
+    assert!(!is_anywhere(&server, "quokka").await && is_anywhere(&server, "wombat").await);
+}
+
+#[tokio::test]
+async fn an_old_clone_can_not_push_back_what_was_forgotten() {
+    let server = Server::with_agent().await;
+    server.write_note("a.md", "quokka").await;
+    let url = format!("{}/git/ada", server.url.replace("//", &format!("//me:{}@", server.token)));
+    shell(&server, &format!("git clone {url} clone")).await.ok();
+    server.cli(&["memory", "forget", "ada", "a.md"]).await.ok();
+    server.write_note("b.md", "later").await;
+    assert_has(shell(&server, "cd clone; git pull --no-rebase; git push").await.stderr, "has since been forgotten");
     assert!(!is_anywhere(&server, "quokka").await);
 }

@@ -106,11 +106,12 @@ async fn what_is_no_note_is_refused_and_a_secret_is_masked_and_the_agent_is_told
         "cd /memory; ln -s /etc/passwd link.md; ln -s / up; git init -q .; head -c 2M /dev/zero | tr '\\0' a >huge.md; cp /bin/ls binary.md
         mkfifo pipe; echo x >$'new\\nline.md'; echo 'It is hunter2-canary, or {KEY}.' >secret.md; echo fine >fine.md"
     );
-    let flood = "mkdir /memory/flood; cd /memory/flood; seq 10001 | xargs touch";
+    // Hidden while it is made, so that no sync sees half of it.
+    let flood = "mkdir /memory/.f; cd /memory/.f; seq 10100 | xargs touch; cd ..; mv .f flood; mv fine.md moved.md";
     model.script([
         bash(&odd),
         bash(flood),
-        bash("rm -r /memory/flood; echo after >/memory/after.md; cat /memory/secret.md"),
+        bash("mv /memory/flood /memory/.f; echo after >/memory/after.md; cat /memory/secret.md"),
         say("Done."),
     ]);
     let (_, events) = server.turn("Go").await;
@@ -127,11 +128,12 @@ async fn what_is_no_note_is_refused_and_a_secret_is_masked_and_the_agent_is_told
         assert_has(events.results()[0], part);
     }
     assert_has(events.results()[1], "over 10,000 new files");
+    assert_eq!(events.of("remembered").last().unwrap()["removed"], json!(["fine.md"]), "a move waits as a whole");
     assert!(events.results()[2].starts_with("It is **************, or ***"));
-    assert_eq!(server.git("ls-tree --name-only main").await, "README.md\nafter.md\nfine.md\nsecret.md\ntimeline\n");
+    assert_eq!(server.git("ls-tree --name-only main").await, "README.md\nafter.md\nmoved.md\nsecret.md\ntimeline\n");
     let everything = server.git("cat-file --batch-all-objects --batch | tr -cd '[:print:]'").await;
     assert!(everything.contains("It is") && !everything.contains("hunter2") && !everything.contains(KEY));
-    for path in ["../x.md", ".git/config", "a/../../x", "fine.md/inside.md"] {
+    for path in ["../x.md", ".git/config", "a/../../x", "moved.md/inside.md"] {
         assert_eq!(
             server.call(Method::PUT, &format!("{MEMORY}/note?path={path}"), json!({"text": "x"})).await.0.as_u16()
                 / 100,
@@ -152,7 +154,7 @@ async fn a_turn_that_deletes_most_of_the_memory_bit_by_bit_is_flagged_and_can_be
     let [first, second] = events.of("remembered")[..] else { panic!("{events:?}") };
     assert_eq!((&first["undo"], &second["undo"]), (&json!([]), &json!([second["commit"], first["commit"]])));
     for commit in second["undo"].as_array().unwrap() {
-        server.cli(&["memory", "revert", "ada", commit.as_str().unwrap()]).await.ok();
+        server.cli(&["memory", "revert", "ada", &commit.as_str().unwrap()[..8]]).await.ok();
     }
     assert_eq!(server.sh("cat /memory/?.md").await.ok(), "abcde");
 }
@@ -168,7 +170,8 @@ async fn a_read_only_memory_is_put_back_and_an_old_disk_is_never_taken_for_news(
     assert_eq!(server.sh("cat /memory/?.md").await.ok(), "new\n");
 
     server.cli(&["memory", "set", "ada", "--read-only"]).await.ok();
-    let (_, events) = server.turn("!echo mine >/memory/a.md; echo mine >/memory/c.md; rm /memory/README.md").await;
+    let (_, events) =
+        server.turn("!echo mine >/memory/a.md; echo mine >/memory/c.md; ln -sf a.md /memory/README.md").await;
     assert_has(events.results()[0], "read-only");
     assert_eq!(server.sh("cat /memory/?.md; head -n1 /memory/README.md").await.ok(), "new\n# Memory\n");
     assert_eq!(server.get(MEMORY).await["head"], head);
