@@ -19,6 +19,18 @@ pub fn random_text<const N: usize>() -> String {
     random_bytes::<N>().iter().map(|byte| ALPHABET[usize::from(byte % 32)] as char).collect()
 }
 
+/// Text on one line, of at most `most` characters and an ellipsis.
+pub fn one_line(text: &str, most: usize) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let mut letters = words.flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
+    let start: String = letters.by_ref().take(most).collect();
+    match (letters.next(), start.rsplit_once(' ')) {
+        (None, _) => start,
+        (Some(next), Some((whole, part))) if next != ' ' && part.chars().count() < 16 => format!("{whole}…"),
+        _ => start + "…",
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Invalid(pub String);
@@ -90,6 +102,9 @@ macro_rules! id_type {
 
 id_type!(UserId, "a user");
 id_type!(TokenId, "a token");
+id_type!(DeviceId, "a device");
+id_type!(PasskeyId, "a passkey");
+id_type!(SubscriptionId, "a subscription");
 id_type!(ProviderId, "a provider");
 id_type!(AgentId, "an agent");
 id_type!(MachineId, "a machine");

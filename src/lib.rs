@@ -18,6 +18,8 @@ pub mod machine;
 
 pub mod model;
 
+pub mod notify;
+
 pub mod vault;
 
 pub mod store;

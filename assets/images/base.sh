@@ -8,7 +8,7 @@ set -eu
 umask 022
 
 packages=bash,coreutils,git,curl,ca-certificates,python3,python3-pip,python3-venv,ripgrep,jq,openssh-client,sudo
-packages=$packages,procps,less,file,unzip,xz-utils,kmod,libnss-myhostname${PACKAGES:+,$PACKAGES}
+packages=$packages,procps,less,vim-tiny,file,unzip,xz-utils,kmod,libnss-myhostname${PACKAGES:+,$PACKAGES}
 boot_modules='virtio_mmio virtio_blk virtio_balloon squashfs overlay vmw_vsock_virtio_transport nft_chain_nat nft_nat'
 
 # The new root has an apt configuration of its own, so the host's proxy has to be carried in.
@@ -26,6 +26,9 @@ mmdebstrap --verbose --mode=root --variant=apt --architectures=amd64 --include="
   --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
   --customize-hook='echo "==> Downloading the kernel" >&2' --customize-hook="$fetch_kernel" \
   trixie root ${MIRROR:+"$MIRROR"} </dev/null
+
+# Below the full vim's priority, so that installing that takes the name.
+chroot root update-alternatives --quiet --install /usr/bin/vim vim /usr/bin/vim.tiny 10
 
 echo '==> Unpacking the kernel'
 dpkg-deb -x kernel.deb kernel

@@ -1,11 +1,12 @@
-//! Reading and writing files for the host, as streams.
+//! Files, for the host: read and written as streams, listed and removed.
 
 use std::io;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ingle_guest::frame::{self, MAX_DATA, Stream};
-use ingle_guest::protocol::{Reply, WORKSPACE};
+use ingle_guest::protocol::{ListedFile, Listing, Reply, WORKSPACE};
 use tokio::fs::{self, File};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -37,6 +38,45 @@ pub async fn write(path: &str, from: &mut impl Connection) -> Result<(), Failure
     draft.commit().await.map_err(about_path)
 }
 
+pub async fn list(path: String) -> Result<Listing, Failure> {
+    let folder = resolve(&path);
+    let listed = tokio::task::spawn_blocking(move || list_folder(&folder)).await;
+    listed.map_err(io::Error::other).flatten().map_err(|error| Failure::about_file(&path, error))
+}
+
+fn list_folder(folder: &Path) -> io::Result<Listing> {
+    const MOST_READ: usize = 50_000;
+    let entries = std::fs::read_dir(folder)?.flatten().take(MOST_READ);
+    let mut entries: Vec<_> = entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry)).collect();
+    entries.sort_by_cached_key(|(name, entry)| {
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && entry.path().is_dir());
+        (!is_folder, name.to_lowercase())
+    });
+    let (count, mut room) = (entries.len(), frame::MAX_MESSAGE - 100);
+    let describe = |(name, entry): (String, std::fs::DirEntry)| {
+        // JSON may spell a byte as six.
+        room = room.checked_sub(name.len() * 6 + 120)?;
+        let about = entry.path().metadata().or_else(|_| entry.metadata());
+        let (is_folder, size, modified_unix_seconds) =
+            about.map(|about| (about.is_dir(), about.len(), about.mtime())).unwrap_or_default();
+        Some(ListedFile { name, is_folder, size, modified_unix_seconds })
+    };
+    let files: Vec<_> = entries.into_iter().take(2000).map_while(describe).collect();
+    Ok(Listing { is_whole: files.len() == count, files })
+}
+
+pub async fn remove(path: &str) -> Result<(), Failure> {
+    let target = resolve(path);
+    let remove = async {
+        match fs::remove_file(&target).await {
+            Err(error) if error.kind() == io::ErrorKind::IsADirectory => fs::remove_dir(&target).await,
+            outcome => outcome,
+        }?;
+        File::open(target.parent().unwrap_or(&target)).await?.sync_all().await
+    };
+    remove.await.map_err(|error| Failure::about_file(path, error))
+}
+
 struct Draft {
     file: File,
     path: PathBuf,
@@ -58,7 +98,6 @@ impl Draft {
         let path = folder.join(format!(".ingle-draft-{}", SERIAL.fetch_add(1, Ordering::Relaxed)));
         let draft = Self { file: File::create(&path).await?, path, target, folder };
         if let Some(old) = old {
-            use std::os::unix::fs::{MetadataExt, fchown};
             fchown(&draft.file, Some(old.uid()), Some(old.gid()))?;
             draft.file.set_permissions(old.permissions()).await?;
         }

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ingle_guest::frame::{MAX_DATA, Stream};
-use ingle_guest::protocol::{Cause, Exit, JobId, JobSpec, LOG_LIMIT, WORKSPACE};
+use ingle_guest::protocol::{Cause, Exit, JobId, JobSpec, LOG_LIMIT, Size, WORKSPACE};
 use nix::unistd::Pid;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
@@ -21,6 +21,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use crate::disks::Disks;
 use crate::output::{Log, Output};
 use crate::process;
+use crate::terminal::{self, Terminal};
 
 /// Finished jobs are remembered, for a host that comes back for them, up to this many and this much output.
 const REMEMBERED_JOBS: usize = 256;
@@ -55,6 +56,14 @@ pub struct Job {
     pub progress: watch::Sender<Progress>,
     pub stdin: tokio::sync::Mutex<Option<pipe::Sender>>,
     pub kill: Notify,
+    /// Until it ends, if it runs on one.
+    terminal: Mutex<Option<Terminal>>,
+}
+
+impl Job {
+    pub fn terminal(&self) -> MutexGuard<'_, Option<Terminal>> {
+        self.terminal.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
 }
 
 #[derive(Default)]
@@ -80,9 +89,21 @@ impl Jobs {
         self.table().environment = environment;
     }
 
+    /// A shell that waits at its prompt is not counted.
     pub fn running(&self) -> u32 {
         let table = self.table();
-        (table.jobs.len() - table.finished.len()) as u32
+        let waiting = table.jobs.values().filter(|job| job.terminal().as_ref().is_some_and(|one| !one.is_busy()));
+        (table.jobs.len() - table.finished.len() - waiting.count()) as u32
+    }
+
+    /// The job that runs on the machine's terminal, which is started if there is none.
+    pub fn open_terminal(self: &Arc<Self>, size: Size) -> io::Result<JobId> {
+        if let Some((id, _)) = self.table().jobs.iter().find(|(_, job)| job.terminal().is_some()) {
+            return Ok(id.clone());
+        }
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let id = JobId::try_from(format!("terminal-{}", now.as_nanos())).map_err(io::Error::other)?;
+        self.launch(id.clone(), terminal::shell(), Some(size)).map(|()| id)
     }
 
     /// Collects every dead child. To be called on `SIGCHLD`.
@@ -95,13 +116,20 @@ impl Jobs {
     }
 
     pub fn start(self: &Arc<Self>, id: JobId, spec: JobSpec) -> io::Result<()> {
-        if self.get(&id).is_some() {
-            return Ok(());
+        if self.get(&id).is_some() { Ok(()) } else { self.launch(id, spec, None) }
+    }
+
+    fn launch(self: &Arc<Self>, id: JobId, spec: JobSpec, size: Option<Size>) -> io::Result<()> {
+        let (mut command, mut stdin, mut pipes) = prepare(&spec, &self.table().environment)?;
+        let terminal = size.map(|size| Terminal::open(size, &mut command)).transpose()?;
+        if let Some(terminal) = &terminal {
+            stdin = Some(pipe::Sender::from_owned_fd_unchecked(terminal.end()?)?);
+            pipes[0].reader = pipe::Receiver::from_owned_fd_unchecked(terminal.end()?)?;
         }
-        let (command, stdin, pipes) = prepare(&spec, &self.table().environment)?;
         let supervisor = process::spawn(command)?;
         let (report_exit, exited) = oneshot::channel();
-        let job = Arc::new(Job { progress: watch::Sender::default(), stdin: stdin.into(), kill: Notify::new() });
+        let (progress, kill) = Default::default();
+        let job = Arc::new(Job { progress, stdin: stdin.into(), kill, terminal: terminal.into() });
         let mut table = self.table();
         table.supervisors.insert(supervisor, report_exit);
         table.jobs.insert(id.clone(), job.clone());
@@ -110,6 +138,7 @@ impl Jobs {
         let jobs = self.clone();
         tokio::spawn(async move {
             let exit = Run { job: &job, spec: &spec, log }.supervise(supervisor, exited, pipes).await;
+            job.terminal().take();
             if let Err(error) = jobs.disks.sync().await {
                 eprintln!("ingle-guest: can't sync after a job: {error}");
             }

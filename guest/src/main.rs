@@ -14,6 +14,7 @@ mod process;
 mod server;
 mod services;
 mod setup;
+mod terminal;
 mod tools;
 mod vsock;
 

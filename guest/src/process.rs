@@ -44,7 +44,10 @@ fn become_supervisor() -> io::Result<()> {
             // When memory runs out, the kernel is to kill commands, and not the guest agent.
             let score = libc::open(c"/proc/self/oom_score_adj".as_ptr(), libc::O_WRONLY | libc::O_CLOEXEC);
             libc::write(score, c"1000".as_ptr().cast(), 4);
-            return check(libc::setsid()).map(drop);
+            check(libc::setsid())?;
+            // It takes effect only if the input is a terminal.
+            libc::ioctl(0, libc::TIOCSCTTY, 0);
+            return Ok(());
         }
         let mut signals = std::mem::zeroed();
         libc::sigfillset(&mut signals);

@@ -13,7 +13,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The vsock port on which the guest listens.
 pub const GUEST_PORT: u32 = 1024;
@@ -44,12 +44,20 @@ pub enum Request {
     Feed { id: JobId },
     /// Ends the job and every process that it started.
     Kill { id: JobId },
+    /// Starts a shell on a terminal, unless the last one still runs. Answered by [`Reply::Terminal`].
+    Terminal { size: Size },
+    /// Types on a terminal, after giving it a new size.
+    Type { id: JobId, text: String, size: Option<Size> },
     /// Answered by [`Reply::Jobs`].
     Jobs,
     /// Answered by [`Reply::File`], the file's data frames, and [`Reply::Done`].
     Read { path: String },
     /// Followed by data frames and an empty one. The file is replaced whole, or not at all.
     Write { path: String },
+    /// Answered by [`Reply::Listing`].
+    List { path: String },
+    /// Removes a file, or a folder that is empty.
+    Remove { path: String },
     /// Answered by [`Reply::Memory`], an [`Entry`] for each path under `/memory` that has changed, and [`Reply::Done`].
     /// A copy of another `edition` has no base, and is not read.
     MemoryChanges { edition: String },
@@ -134,6 +142,10 @@ pub enum Reply {
     File {
         size: u64,
     },
+    Terminal {
+        id: JobId,
+    },
+    Listing(Listing),
     Memory {
         /// The git tree that the copy was last the same as.
         base: Option<String>,
@@ -145,6 +157,27 @@ pub enum Reply {
         reason: Refusal,
         message: String,
     },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Size {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    /// Folders first, and then by name.
+    pub files: Vec<ListedFile>,
+    pub is_whole: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ListedFile {
+    pub name: String,
+    pub is_folder: bool,
+    pub size: u64,
+    pub modified_unix_seconds: i64,
 }
 
 pub const LARGEST_NOTE: u64 = 1 << 20;

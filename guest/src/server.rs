@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::Duration;
 
 use ingle_guest::frame::{self, Frame};
-use ingle_guest::protocol::{GUEST_PORT, Greeting, JobId, READY_PORT, Refusal, Reply, Request, Setup, VERSION};
+use ingle_guest::protocol::{GUEST_PORT, Greeting, JobId, READY_PORT, Refusal, Reply, Request, Setup, Size, VERSION};
 use nix::time::{ClockId, clock_settime};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixListener;
@@ -160,9 +160,16 @@ impl Server {
             Request::Attach { id, offset } => return attach(&*self.job(&id)?, offset, connection).await,
             Request::Feed { id } => feed(&*self.job(&id)?, connection).await?,
             Request::Kill { id } => self.job(&id)?.kill.notify_one(),
+            Request::Terminal { size } => {
+                let id = self.jobs.open_terminal(size).map_err(Failure::doing("starting a shell"))?;
+                return Ok(Reply::Terminal { id });
+            }
+            Request::Type { id, text, size } => type_on(&*self.job(&id)?, &text, size).await?,
             Request::Jobs => return Ok(Reply::Jobs { running: self.jobs.running() }),
             Request::Read { path } => files::read(&path, connection).await?,
             Request::Write { path } => files::write(&path, connection).await?,
+            Request::List { path } => return Ok(Reply::Listing(files::list(path).await?)),
+            Request::Remove { path } => files::remove(&path).await?,
             Request::MemoryChanges { edition } => self.memory()?.send_changes(&edition, connection).await?,
             Request::MemoryUpdate(update) => self.memory()?.update(update, connection).await?,
             Request::Sync => self.disks.sync().await.map_err(Failure::doing("syncing the disks"))?,
@@ -258,6 +265,16 @@ async fn feed(job: &Job, connection: &mut impl Connection) -> Result<(), Failure
         outcome = copy => outcome,
         _ = progress.wait_for(|progress| progress.exit.is_some()) => Ok(()),
     }
+}
+
+async fn type_on(job: &Job, text: &str, size: Option<Size>) -> Result<(), Failure> {
+    if let Some((terminal, size)) = job.terminal().as_ref().zip(size) {
+        terminal.resize(size);
+    }
+    let write = async { job.stdin.lock().await.as_mut()?.write_all(text.as_bytes()).await.ok() };
+    // The host takes a guest that keeps it waiting for a broken one.
+    let written = tokio::time::timeout(Duration::from_secs(2), write).await.ok().flatten();
+    written.ok_or_else(|| Failure::Refused(Refusal::Other, "the terminal is not taking input".to_owned()))
 }
 
 /// The next piece of an upload, or `None` at its proper end.

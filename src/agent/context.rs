@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use super::event::{Asker, Body, Event, Seq, ToolResult, Trim, command};
+use super::event::{Asker, Body, Event, Seq, SharedFile, ToolResult, Trim, command};
 use crate::ids::Digest;
 use crate::model::{CallResult, Image, Message, Part};
 
@@ -35,11 +35,16 @@ pub fn changed_instructions(events: &[Event]) -> Option<&str> {
 
 /// The images that [`messages`] will want.
 pub fn images(events: &[Event]) -> impl Iterator<Item = &Digest> {
-    let (Trim { from, whole_from, .. }, _) = trim(events);
-    events.iter().filter(move |event| event.seq >= from.max(whole_from)).filter_map(|event| match &event.body {
-        Body::ToolResult(result) => result.image.as_ref(),
-        _ => None,
+    let (Trim { from, whole_from, whole_messages_from }, _) = trim(events);
+    events.iter().filter(move |event| event.seq >= from).flat_map(move |event| match &event.body {
+        Body::ToolResult(result) if event.seq >= whole_from => result.image.iter().collect(),
+        Body::Message { files, .. } if event.seq >= whole_messages_from => pictures(files).collect(),
+        _ => Vec::new(),
     })
+}
+
+fn pictures(files: &[SharedFile]) -> impl Iterator<Item = &Digest> {
+    files.iter().filter_map(|file| file.picture.as_ref())
 }
 
 pub fn messages(events: &[Event], images: &HashMap<Digest, Image>) -> Vec<Message> {
@@ -52,15 +57,9 @@ pub fn messages(events: &[Event], images: &HashMap<Digest, Image>) -> Vec<Messag
     }
     for (index, event) in events.iter().enumerate() {
         match &event.body {
-            Body::Message { text } if command(text).is_none() => {
-                context.say(
-                    event,
-                    if event.seq < trim.whole_messages_from {
-                        shortened(text, SHORTENED_MESSAGE)
-                    } else {
-                        text.clone()
-                    },
-                );
+            Body::Message { text, files, .. } => context.tell_of_message(event, text, files),
+            Body::Delivered { error: Some(error), .. } => {
+                context.say(event, format!("[The user's files could not be put in your machine: {error}]"));
             }
             Body::Resume { text } => context.say(event, text.clone()),
             Body::Instructions { text } => context.say(event, new_instructions(text)),
@@ -92,6 +91,8 @@ struct Context<'a> {
     results: HashMap<Seq, (Seq, &'a ToolResult)>,
     /// What the user's side has said that the model has not been shown yet.
     unread: Vec<(Seq, String)>,
+    /// And the pictures that came with it.
+    unseen: Vec<(Seq, Image)>,
     today: String,
     messages: Vec<Message>,
 }
@@ -107,6 +108,7 @@ impl<'a> Context<'a> {
             images,
             results: results.collect(),
             unread: Vec::new(),
+            unseen: Vec::new(),
             today: String::new(),
             messages: Vec::new(),
         }
@@ -121,11 +123,23 @@ impl<'a> Context<'a> {
         self.unread.push((event.seq, text));
     }
 
+    fn tell_of_message(&mut self, event: &Event, text: &str, files: &[SharedFile]) {
+        let is_whole = event.seq >= self.trim.whole_messages_from;
+        if command(text).is_none() && !text.is_empty() {
+            self.say(event, if is_whole { text.to_owned() } else { shortened(text, SHORTENED_MESSAGE) });
+        }
+        for SharedFile { path, size, .. } in files {
+            self.say(event, format!("[The user has sent {path}, of {size} bytes.]"));
+        }
+        let pictures = pictures(files).filter(|_| is_whole).filter_map(|digest| self.images.get(digest));
+        self.unseen.extend(pictures.map(|image| (event.seq, image.clone())));
+    }
+
     fn tell_of_command(&mut self, event: &Event, result: &ToolResult, events: &[Event]) {
         let body = |seq| events.binary_search_by_key(&seq, |event| event.seq).ok().map(|index| &events[index].body);
         if let Some(Body::ToolCall(call)) = body(result.call)
             && let Asker::User(message) = call.asked_by
-            && let Some(Body::Message { text }) = body(message)
+            && let Some(Body::Message { text, .. }) = body(message)
         {
             let (command, output) = (command(text).unwrap_or(text), self.text(event.seq, result));
             self.say(event, format!("[The user ran a command in your machine.]\n$ {command}\n{output}"));
@@ -136,9 +150,12 @@ impl<'a> Context<'a> {
         for (_, text) in self.unread.extract_if(.., |(seq, _)| *seq <= through) {
             // Some chat templates refuse two user messages in a row.
             match self.messages.last_mut() {
-                Some(Message::User(earlier)) => earlier.extend(["\n\n", &text]),
-                _ => self.messages.push(Message::User(text)),
+                Some(Message::User(earlier, _)) => earlier.extend(["\n\n", &text]),
+                _ => self.messages.push(Message::User(text, Vec::new())),
             }
+        }
+        if let Some(Message::User(_, images)) = self.messages.last_mut() {
+            images.extend(self.unseen.extract_if(.., |(seq, _)| *seq <= through).map(|(_, image)| image));
         }
     }
 
@@ -221,8 +238,8 @@ pub fn tighter_trim(events: &[Event], current: Seq) -> Option<Trim> {
 /// Roughly how many bytes the model is shown under `trim`.
 fn weight(events: &[Event], trim: Trim) -> usize {
     let weigh = |event: &Event| match &event.body {
-        Body::Message { text } if event.seq < trim.whole_messages_from => text.len().min(SHORTENED_MESSAGE),
-        Body::Message { text } => text.len(),
+        Body::Message { text, .. } if event.seq < trim.whole_messages_from => text.len().min(SHORTENED_MESSAGE),
+        Body::Message { text, files, .. } => text.len() + pictures(files).count() * IMAGE_WEIGHT,
         Body::ToolResult(result) if event.seq < trim.whole_from => result.text.len().min(SHORTENED_RESULT),
         Body::ToolResult(result) => result.text.len() + result.image.as_ref().map_or(0, |_| IMAGE_WEIGHT),
         Body::Reply { reply, .. } => reply.text().len(),
@@ -239,7 +256,7 @@ mod tests {
 
     fn outline(events: &[Event]) -> Vec<String> {
         let line = |message| match message {
-            Message::User(text) => text.replace("[Today is Thursday, 1 January 1970 (UTC).]\n\n", ""),
+            Message::User(text, _) => text.replace("[Today is Thursday, 1 January 1970 (UTC).]\n\n", ""),
             Message::Assistant { parts, .. } => format!("{} parts", parts.len()),
             Message::Results(results) => {
                 results.iter().map(|result| format!("{}={};", result.call_id, result.text.len())).collect()

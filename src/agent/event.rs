@@ -25,6 +25,24 @@ pub enum Body {
     /// From the user.
     Message {
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        files: Vec<SharedFile>,
+        /// What its sender knows it by.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
+    },
+    /// A message's files have been put in the machine, or could not be.
+    Delivered {
+        message: Seq,
+        error: Option<String>,
+    },
+    /// The files that the reply before it links to, as they were then.
+    Shown {
+        files: Vec<SharedFile>,
+    },
+    /// From `tools notify`.
+    Notified {
+        text: String,
     },
     Reply {
         /// The last event that the model had been shown. Messages that came while it wrote are after this.
@@ -55,7 +73,7 @@ pub enum Body {
     },
     /// Logged before calls that waited for answers start, as a call itself is before any other.
     Proceed,
-    /// Ingle's word to the model that something has been allowed. It starts a turn, as a message does.
+    /// Ingle's word to the model that something has been allowed, or is to be tried again. It starts a turn.
     Resume {
         text: String,
     },
@@ -69,7 +87,68 @@ pub enum Body {
         settles: Vec<Seq>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         error: Option<String>,
+        #[serde(default)]
+        tally: Option<Tally>,
     },
+}
+
+/// A file that the user sent, or the agent showed. A copy is in the agent's file store.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct SharedFile {
+    /// In the machine.
+    pub path: String,
+    pub size: u64,
+    pub digest: Digest,
+    /// What stands for it, if it is a picture: itself, or a smaller copy.
+    pub picture: Option<Digest>,
+}
+
+impl SharedFile {
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn digests(&self) -> impl Iterator<Item = &Digest> {
+        [&self.digest].into_iter().chain(&self.picture)
+    }
+}
+
+/// What a turn took.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Tally {
+    pub milliseconds: u64,
+    pub tokens: u64,
+    /// In millionths of a US dollar. Null if it called a model that has no price.
+    pub cost: Option<u64>,
+}
+
+impl Tally {
+    /// `events` are a turn's, from its first message on.
+    pub fn of(events: &[Event], now: Time) -> Option<Self> {
+        let usage = || {
+            let replies = events.iter().filter_map(|event| match &event.body {
+                Body::Reply { reply, .. } => Some(reply.usage),
+                _ => None,
+            });
+            replies.filter(|usage| usage.tokens() > 0)
+        };
+        Some(Self {
+            milliseconds: now.0.duration_since(events.first()?.at.0).as_millis().try_into().unwrap_or(0),
+            tokens: usage().map(|usage| usage.tokens()).sum(),
+            cost: usage().map(|usage| usage.cost.map(u64::from)).sum(),
+        })
+    }
+}
+
+impl Body {
+    /// What it keeps in the agent's file store.
+    pub fn digests(&self) -> Vec<&Digest> {
+        match self {
+            Self::Message { files, .. } | Self::Shown { files } => files.iter().flat_map(SharedFile::digests).collect(),
+            Self::ToolResult(result) => result.image.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -166,7 +245,7 @@ pub(super) mod examples {
     }
 
     pub fn message(text: &str) -> Body {
-        Body::Message { text: text.to_owned() }
+        Body::Message { text: text.to_owned(), files: Vec::new(), key: None }
     }
 
     pub fn reply(saw: Seq, text: &str, calls: &[&str]) -> Body {
@@ -196,6 +275,6 @@ pub(super) mod examples {
     }
 
     pub fn end(settles: &[Seq]) -> Body {
-        Body::TurnEnd { outcome: Outcome::Done, settles: settles.to_vec(), error: None }
+        Body::TurnEnd { outcome: Outcome::Done, settles: settles.to_vec(), error: None, tally: None }
     }
 }

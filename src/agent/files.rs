@@ -4,12 +4,30 @@ use std::io;
 use std::path::PathBuf;
 
 use base64::Engine;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use rusqlite::{Connection, params};
+use sha2::{Digest as _, Sha256};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
+use super::event::SharedFile;
+use super::{Agents, Conversation, Error};
 use crate::ids::{AgentId, Digest};
 use crate::model::Image;
+use crate::store::{Sql, value};
 use crate::sys::{blocking, durable};
 
-pub struct Files(pub PathBuf);
+/// In base64 this is the 5 MB that Anthropic allows.
+pub const LARGEST_IMAGE: usize = 3_750_000;
+
+pub struct Files(PathBuf);
+
+pub struct StoredFile {
+    pub content: tokio::fs::File,
+    pub size: u64,
+    /// If it is a [`Picture`].
+    pub media_type: Option<&'static str>,
+}
 
 /// An image in a format that models and browsers all take, and that can hold no script.
 pub struct Picture {
@@ -34,6 +52,16 @@ impl Picture {
 }
 
 impl Files {
+    /// Removes what a crash has left of files that were on their way in. Those lie beside the agents' folders.
+    pub async fn at(top: PathBuf) -> io::Result<Self> {
+        blocking(move || {
+            let entries = std::fs::read_dir(&top).into_iter().flatten().flatten();
+            entries.filter(|entry| entry.path().is_file()).try_for_each(|draft| durable::remove(&draft.path()))?;
+            Ok(Self(top))
+        })
+        .await
+    }
+
     pub async fn put(&self, agent: &AgentId, content: Vec<u8>) -> io::Result<Digest> {
         let folder = self.0.join(agent.as_str());
         blocking(move || {
@@ -49,8 +77,87 @@ impl Files {
         Ok(Picture { media_type: Picture::media_type_of(&bytes).ok_or(io::ErrorKind::NotFound)?, bytes })
     }
 
+    async fn open(&self, agent: &AgentId, digest: &Digest) -> io::Result<StoredFile> {
+        let (mut content, mut start) =
+            (tokio::fs::File::open(self.0.join(agent.as_str()).join(digest.as_str())).await?, Vec::new());
+        (&mut content).take(12).read_to_end(&mut start).await?;
+        content.rewind().await?;
+        Ok(StoredFile { size: content.metadata().await?.len(), media_type: Picture::media_type_of(&start), content })
+    }
+
+    pub async fn remove(&self, agent: &AgentId, digests: Vec<Digest>) -> io::Result<()> {
+        let folder = self.0.join(agent.as_str());
+        blocking(move || digests.iter().try_for_each(|digest| durable::remove(&folder.join(digest.as_str())))).await
+    }
+
     pub async fn remove_all(&self, agent: &AgentId) -> io::Result<()> {
         let folder = self.0.join(agent.as_str());
         blocking(move || durable::remove(&folder)).await
     }
+}
+
+impl Agents {
+    /// Keeps what `content` brings, as it comes, as a copy of the file at `path`.
+    pub(super) async fn keep_file<E>(
+        &self,
+        agent: &AgentId,
+        path: String,
+        content: impl Stream<Item = Result<Bytes, E>>,
+        limit: u64,
+    ) -> Result<SharedFile, Error> {
+        let (folder, mut content) = (self.0.files.0.join(agent.as_str()), std::pin::pin!(content));
+        self.0.machines.require_disk(limit).map_err(|error| Error::DiskFull(error.to_string()))?;
+        let (place, top) = (folder.clone(), self.0.files.0.clone());
+        let create = move || durable::create_private_folder(&place).and_then(|()| tempfile::NamedTempFile::new_in(top));
+        let (file, draft) = blocking(create).await?.into_parts();
+        let (mut file, mut hasher, mut size) = (tokio::fs::File::from_std(file), Sha256::new(), 0);
+        while let Some(piece) = content.next().await {
+            let piece = piece.map_err(|_| Error::Invalid("the file was cut off on its way"))?;
+            size += piece.len() as u64;
+            if size > limit {
+                return Err(Error::TooLarge(limit));
+            }
+            hasher.update(&piece);
+            file.write_all(&piece).await?;
+        }
+        file.flush().await?;
+        let digest = Digest::from(hasher);
+        let name = folder.join(digest.as_str());
+        blocking(move || durable::publish(&draft, &name)).await?;
+        let picture = self.0.files.open(agent, &digest).await?.media_type.map(|_| digest.clone());
+        Ok(SharedFile { path, size, digest, picture })
+    }
+
+    /// One that an event of this conversation names.
+    pub async fn file(&self, conversation: &Conversation, digest: &str) -> Result<StoredFile, Error> {
+        let sql = "SELECT digest FROM conversation_files WHERE conversation_id = ? AND digest = ?";
+        let values = (conversation.id.clone(), digest.to_owned());
+        let digest = self.0.store.read(move |db| db.first(sql, values, value)).await?.ok_or(Error::NoSuchFile)?;
+        self.0.files.open(&conversation.agent_id, &digest).await.map_err(|_| Error::NoSuchFile)
+    }
+
+    pub(super) async fn open_file(&self, agent: &AgentId, file: &SharedFile) -> io::Result<StoredFile> {
+        self.0.files.open(agent, &file.digest).await
+    }
+}
+
+/// Those of `digests` that no conversation or upload of the agent's names.
+pub fn unused(db: &Connection, agent: &AgentId, digests: Vec<Digest>) -> rusqlite::Result<Vec<Digest>> {
+    let sql = "SELECT 1 FROM conversation_files JOIN conversations ON id = conversation_id WHERE agent_id = ?1 AND digest = ?2
+        UNION SELECT 1 FROM uploads WHERE agent_id = ?1 AND ?2 IN (file ->> 'digest', file ->> 'picture')";
+    let mut unused = Vec::new();
+    for digest in digests {
+        unused.extend(db.first(sql, params![agent, digest], value::<u8>)?.is_none().then_some(digest));
+    }
+    Ok(unused)
+}
+
+/// The path that a link in a reply names, if it is to a file in the machine.
+pub fn path_in_machine(link: &str) -> Option<String> {
+    let path = ["sandbox:", "file://"].iter().find_map(|scheme| link.strip_prefix(scheme)).unwrap_or(link);
+    let path = path.split('#').next().unwrap_or_default();
+    let is_elsewhere = path.starts_with("//") || path.starts_with("www.") || path.contains([':', '?']);
+    let is_address = path.contains('@') && !path.contains('/');
+    let path = percent_encoding::percent_decode_str(path).decode_utf8().ok()?;
+    (!is_elsewhere && !is_address && (1..=1000).contains(&path.len())).then(|| path.into_owned())
 }

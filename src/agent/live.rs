@@ -86,6 +86,11 @@ impl Live {
     pub fn announce(&self, seq: Seq) {
         self.now.send_modify(|now| now.last_seq = now.last_seq.max(seq));
     }
+
+    /// Has watchers look again, after a change that is no event.
+    pub fn stir(&self) {
+        self.now.send_modify(|now| now.silent_changes += 1);
+    }
 }
 
 impl Drop for Live {

@@ -28,6 +28,17 @@ pub struct Conversation {
     pub state: State,
     pub last_seq: u32,
     pub updated_at: Time,
+    #[serde(default)]
+    pub archived: bool,
+    /// The agent has said something since the user last looked.
+    #[serde(default)]
+    pub unread: bool,
+    /// The last event that the user has seen.
+    #[serde(default)]
+    pub read_seq: u32,
+    /// The start of the last thing that was said, as plain text.
+    #[serde(default)]
+    pub last_line: String,
 }
 
 /// How a conversation began.
@@ -39,12 +50,14 @@ pub struct Beginning {
     pub instructions: String,
 }
 
-const SELECT: &str = "SELECT c.id, agent_id, name, title, state, last_seq, updated_at
+const SELECT: &str =
+    "SELECT c.id, agent_id, name, title, state, last_seq, updated_at, is_archived, news_seq > read_seq, read_seq, last_line
     FROM conversations c JOIN agents ON agents.id = agent_id WHERE c.owner_id = ?1";
 
 fn parse(row: &Row) -> Result<Conversation> {
-    let (id, agent_id, agent, title, Json(state), last_seq, updated_at) = row.try_into()?;
-    Ok(Conversation { id, agent_id, agent, title, state, last_seq, updated_at })
+    let (id, agent_id, agent, title, Json(state), last_seq, updated_at, archived, unread, read_seq, last_line) =
+        row.try_into()?;
+    Ok(Conversation { id, agent_id, agent, title, state, last_seq, updated_at, archived, unread, read_seq, last_line })
 }
 
 pub fn create(
@@ -56,7 +69,7 @@ pub fn create(
 ) -> Result<ConversationId> {
     let id = ConversationId::random();
     let values = params![id, owner, agent, title, Json(beginning), Time::now()];
-    db.run("INSERT INTO conversations VALUES (?, ?, ?, ?, ?, 'idle', 0, ?, NULL)", values)?;
+    db.run("INSERT INTO conversations VALUES (?, ?, ?, ?, ?, 'idle', 0, ?, NULL, 0, '', 0, 0)", values)?;
     Ok(id)
 }
 
@@ -64,10 +77,37 @@ pub fn get(db: &Connection, owner: &UserId, id: &ConversationId) -> Result<Optio
     db.first(&format!("{SELECT} AND c.id = ?2"), params![owner, id], parse)
 }
 
+/// The newest first. With no `archived`, of both kinds.
+pub fn list(
+    db: &Connection,
+    owner: &UserId,
+    agent: &AgentId,
+    archived: Option<bool>,
+    offset: u32,
+    limit: u32,
+) -> Result<Vec<Conversation>> {
+    let sql = format!(
+        "{SELECT} AND agent_id = ?2 AND coalesce(is_archived = ?3, 1) ORDER BY updated_at DESC, c.id LIMIT ?4 OFFSET ?5"
+    );
+    db.all(&sql, params![owner, agent, archived, limit, offset], parse)
+}
+
 /// The newest first.
-pub fn list(db: &Connection, owner: &UserId, agent: &AgentId, offset: u32, limit: u32) -> Result<Vec<Conversation>> {
-    let sql = format!("{SELECT} AND agent_id = ?2 ORDER BY updated_at DESC, c.id LIMIT ?3 OFFSET ?4");
-    db.all(&sql, params![owner, agent, limit, offset], parse)
+pub fn all_of(db: &Connection, owner: &UserId) -> Result<Vec<Conversation>> {
+    db.all(&format!("{SELECT} ORDER BY updated_at DESC"), [owner], parse)
+}
+
+/// For each of the user's agents, the latest that is not archived, and any that are unread or unfinished.
+pub fn notable(db: &Connection, owner: &UserId) -> Result<Vec<Conversation>> {
+    let sql = format!(
+        "{SELECT} AND c.id IN (
+            SELECT (SELECT id FROM conversations WHERE agent_id = a.id AND NOT is_archived ORDER BY updated_at DESC LIMIT 1)
+                FROM agents a WHERE a.owner_id = ?1
+            UNION SELECT id FROM conversations WHERE state != 'idle'
+            UNION SELECT id FROM conversations WHERE news_seq > read_seq
+        ) ORDER BY updated_at DESC"
+    );
+    db.all(&sql, [owner], parse)
 }
 
 /// Those in `state`: an agent's, or with no agent, everyone's.
@@ -106,6 +146,10 @@ pub fn append(db: &Connection, id: &ConversationId, bodies: &[Body], settled: Op
     for body in bodies {
         last += 1;
         db.run("INSERT INTO events VALUES (?, ?, ?, ?)", params![id, last, now, Json(body)])?;
+        for digest in body.digests() {
+            db.run("INSERT OR IGNORE INTO conversation_files VALUES (?, ?)", params![id, digest])?;
+        }
+        super::news::record(db, id, last, body)?;
     }
     db.run(
         "UPDATE conversations SET last_seq = ?, state = ?, updated_at = ? WHERE id = ?",

@@ -11,7 +11,7 @@ use super::{Agent, Agents, Error, log, roster, tools};
 use crate::ids::{AgentId, ConversationId};
 use crate::machine::{Guest, GuestError};
 use crate::memory::{
-    self, Forgotten, Hit, Memory, MemoryPath, Origin, Outcome, Phrase, Reading, Record, Said, Subject,
+    self, Forgotten, Hit, Memory, MemoryPath, Origin, Outcome, Phrase, Reading, Record, Said, Scope, Subject,
 };
 use crate::store::{Sql, value};
 use crate::sys::lock;
@@ -121,7 +121,7 @@ impl Agents {
             Record { origin, at, asked: String::new(), did: Vec::new(), answered: "(No reply.)".to_owned() };
         for event in events {
             match &event.body {
-                Body::Message { text } | Body::Resume { text } => record.asked.extend([text, "\n"]),
+                Body::Message { text, .. } | Body::Resume { text } => record.asked.extend([text, "\n"]),
                 Body::ToolCall(call) => record.did.push(format!("{}: {}", call.name, tools::subject(&call.arguments))),
                 Body::Reply { reply, .. } if !reply.text().trim().is_empty() => record.answered = reply.text(),
                 _ => {}
@@ -134,10 +134,24 @@ impl Agents {
 
     /// Searches its notes, and the turns of its conversations that have ended.
     pub async fn search_memory(&self, agent: &Agent, query: &str, limit: u32) -> Result<Vec<Hit>, Error> {
+        let news = self.news_for_index(agent).await?;
+        Ok(self.memory(agent).search(query.to_owned(), Scope::Everything, limit.clamp(1, 100), news).await?)
+    }
+
+    pub(super) async fn search_conversations(&self, agent: &Agent, query: &str) -> Result<Vec<Hit>, Error> {
+        let news = self.news_for_index(agent).await?;
+        Ok(self.memory(agent).search(query.to_owned(), Scope::Conversations, 200, news).await?)
+    }
+
+    /// Also drops from the index what has been deleted, should a crash or a search at that moment have left it there.
+    async fn news_for_index(&self, agent: &Agent) -> Result<Vec<Reading>, Error> {
         let (memory, id) = (self.memory(agent), agent.id.clone());
-        let read = memory.conversations_read().await?;
-        let news = self.0.store.read(move |db| unread(db, &id, &read)).await?;
-        Ok(memory.search(query.to_owned(), limit.clamp(1, 100), news).await?)
+        let mut read = memory.conversations_read().await?;
+        let (news, gone) = self.0.store.read(move |db| Ok((unread(db, &id, &mut read)?, read))).await?;
+        if !gone.is_empty() {
+            memory.drop_conversations(gone.into_keys().collect()).await?;
+        }
+        Ok(news)
     }
 
     pub async fn forget(&self, agent: &Agent, what: Forget) -> Result<Forgotten, Error> {
@@ -225,18 +239,19 @@ fn remarks(outcome: &Outcome) -> Vec<String> {
 
 fn said(Event { seq, body, .. }: Event) -> Option<Said> {
     let text = match body {
-        Body::Message { text } => text,
+        Body::Message { text, .. } => text,
         Body::Reply { reply, .. } => reply.text(),
         _ => return None,
     };
     (!text.trim().is_empty()).then_some(Said { seq, text })
 }
 
-fn unread(db: &Connection, agent: &AgentId, read: &HashMap<String, Seq>) -> rusqlite::Result<Vec<Reading>> {
+/// Takes from `read` each conversation that there is.
+fn unread(db: &Connection, agent: &AgentId, read: &mut HashMap<String, Seq>) -> rusqlite::Result<Vec<Reading>> {
     let sql = "SELECT id, title, last_seq FROM conversations WHERE agent_id = ?";
     let mut news = Vec::new();
     for (id, title, last) in db.all(sql, [agent], |row: &Row| <(ConversationId, String, Seq)>::try_from(row))? {
-        let known = read.get(id.as_str()).copied().unwrap_or(0);
+        let known = read.remove(id.as_str()).unwrap_or(0);
         let mut events = if last > known { log::events(db, &id, known, u32::MAX)? } else { continue };
         // A turn that is under way would find its own question first.
         let Some(through) = events.iter().rfind(|event| matches!(event.body, Body::TurnEnd { .. })).map(|end| end.seq)

@@ -12,7 +12,8 @@ use crate::gateway::{Mode, rules};
 use crate::ids::{AgentId, MachineId, Name, UserId};
 use crate::machine;
 use crate::model::{Account, ModelRef};
-use crate::store::{Json, Sql, Time};
+use crate::notify::queue;
+use crate::store::{Json, Sql, Time, value};
 
 const INSTRUCTIONS_LIMIT: usize = 32 << 10;
 
@@ -155,6 +156,11 @@ impl Agents {
 
         let (id, machine) = (agent.id.clone(), agent.machine.clone());
         let delete = self.0.store.write(move |db| {
+            for topic in
+                db.all("SELECT id FROM conversations WHERE agent_id = ?1 UNION SELECT ?1", [&id], value::<String>)?
+            {
+                queue::withdraw(db, &topic, u32::MAX)?;
+            }
             db.run("DELETE FROM agents WHERE id = ?", [id])?;
             machine::record::delete(db, &machine)
         });

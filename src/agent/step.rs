@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::State;
 use super::approval::Answer;
-use super::event::{Asker, Body, Event, Outcome, Seq, ToolCall, command};
+use super::event::{Asker, Body, Event, Outcome, Seq, SharedFile, ToolCall, command};
 use crate::ids::ApprovalId;
 use crate::model::Stop;
 
@@ -17,6 +17,8 @@ pub enum Step {
     Withdraw,
     /// The calls that waited have their answers.
     Proceed,
+    /// The files of this message are not in the machine yet.
+    Deliver(Seq, Vec<SharedFile>),
     /// This message is a command, which has not been called yet.
     Command(Seq, String),
     AskModel,
@@ -53,7 +55,9 @@ pub struct Situation {
 pub struct Loose<'a> {
     /// Messages that no turn has settled.
     messages: BTreeMap<Seq, &'a str>,
-    /// The commands among them that have been called.
+    /// Files that are not in the machine, by their message.
+    undelivered: BTreeMap<Seq, &'a [SharedFile]>,
+    /// The commands that have been called.
     called: BTreeSet<Seq>,
     calls: BTreeMap<Seq, &'a ToolCall>,
     /// The questions about those calls.
@@ -78,10 +82,12 @@ impl<'a> Loose<'a> {
         let mut loose = Self::default();
         for Event { seq, body, .. } in events {
             match body {
-                Body::Message { text } => {
+                Body::Message { text, files, .. } => {
+                    loose.undelivered.extend((!files.is_empty()).then_some((*seq, &files[..])));
                     loose.messages.insert(*seq, text);
                     loose.last_message = *seq;
                 }
+                Body::Delivered { message, .. } => drop(loose.undelivered.remove(message)),
                 Body::Resume { text } => drop(loose.messages.insert(*seq, text)),
                 Body::Question { approval, call: Some(call), .. } => {
                     loose.gates.insert(approval, Gate { call: *call, answer: None });
@@ -110,7 +116,12 @@ impl<'a> Loose<'a> {
                     loose.model_wants_more = false;
                 }
                 Body::Notice { .. } => loose.last_notice = *seq,
-                Body::Instructions { .. } | Body::Trim(_) | Body::Question { .. } | Body::Remembered(_) => {}
+                Body::Instructions { .. }
+                | Body::Trim(_)
+                | Body::Question { .. }
+                | Body::Remembered(_)
+                | Body::Shown { .. }
+                | Body::Notified { .. } => {}
             }
         }
         loose
@@ -142,6 +153,9 @@ impl<'a> Loose<'a> {
         }
         if stopping && !self.messages.is_empty() {
             return Step::End { outcome: Outcome::Stopped, settles: self.messages() };
+        }
+        if let Some((message, files)) = self.undelivered.first_key_value().filter(|_| !self.messages.is_empty()) {
+            return Step::Deliver(*message, files.to_vec());
         }
         let (mut handled, mut unread) = (Vec::new(), None);
         for (&seq, text) in &self.messages {

@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use rusqlite::Connection;
 use tokio_util::sync::CancellationToken;
 
-use super::event::{Asker, Body, Event, Outcome, Seq, ToolCall};
+use super::event::{Asker, Body, Event, Outcome, Seq, Tally, ToolCall};
 use super::live::Live;
 use super::log::{self, Beginning, State};
 use super::step::{Loose, Situation, Step};
@@ -57,6 +57,11 @@ impl Turn {
                 Step::Run(calls) => turn.run_calls(&calls).await?,
                 Step::Command(message, command) => {
                     turn.append(vec![Body::ToolCall(tools::user_command(message, &command))]).await?;
+                }
+                Step::Deliver(message, files) => {
+                    if let Some(outcome) = turn.bench(&turn.origin()).put_in(&files).await {
+                        turn.append(vec![Body::Delivered { message, error: outcome.err() }]).await?;
+                    }
                 }
                 Step::Withdraw => turn.write(approval::withdraw).await?,
                 Step::Proceed => turn.append(vec![Body::Proceed]).await?,
@@ -130,10 +135,23 @@ impl Turn {
         };
         self.events.truncate(logged);
         match outcome {
-            Ok(reply) => self.append(trim.into_iter().chain(reply_events(saw, reply)).collect()).await,
+            Ok(reply) => {
+                let text = reply.text();
+                self.append(trim.into_iter().chain(reply_events(saw, reply)).collect()).await?;
+                self.show_files(&text).await
+            }
             Err(model::Error::Store(error)) => Err(error.into()),
             Err(error) => self.end(Outcome::Failed, asked, Some(error.to_string())).await,
         }
+    }
+
+    async fn show_files(&mut self, reply: &str) -> Result<(), Error> {
+        let shown = self.bench(&self.origin()).take_out(reply).await;
+        if shown.is_empty() { Ok(()) } else { self.append(shown).await }
+    }
+
+    fn bench<'a>(&'a self, origin: &'a Origin) -> Workbench<'a> {
+        Workbench { agents: &self.agents, agent: &self.agent, origin, live: &self.live, stop: &self.stop }
     }
 
     async fn complete(&mut self, model: &ModelRef) -> Result<Reply, model::Error> {
@@ -172,11 +190,13 @@ impl Turn {
     }
 
     async fn end(&mut self, outcome: Outcome, settles: Vec<Seq>, error: Option<String>) -> Result<(), Error> {
-        // Before the turn's end is logged, so that a crash can't lose it. Doing it twice changes nothing.
+        let mut tally = None;
         if let Some(turn) = settles.iter().min().copied() {
+            // Before the turn's end is logged, so that a crash can't lose it. Doing it twice changes nothing.
             self.agents.record_turn(&self.agent, Origin { turn, ..self.origin() }, &self.events).await;
+            tally = Tally::of(&self.events[self.events.partition_point(|event| event.seq < turn)..], Time::now());
         }
-        self.append(vec![Body::TurnEnd { outcome, settles, error }]).await
+        self.append(vec![Body::TurnEnd { outcome, settles, error, tally }]).await
     }
 
     fn origin(&self) -> Origin {

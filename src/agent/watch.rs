@@ -100,22 +100,24 @@ impl Agents {
     }
 
     /// The answer to the message at `message`, as it comes. Always ends with [`AnswerPiece::End`], or an error.
+    ///
+    /// Whoever has it to its end has read it, and is not notified.
     pub fn answer(
         &self,
         conversation: &Conversation,
         message: Seq,
     ) -> impl Stream<Item = Result<AnswerPiece, Error>> + use<> {
-        let updates = self.watch(conversation, message.saturating_sub(1));
+        let (agents, conversation) = (self.clone(), conversation.clone());
+        let updates = self.watch(&conversation, message.saturating_sub(1));
         try_stream! {
             let mut answer = Answer { message, ..Answer::default() };
             for await update in updates {
-                if let Some(piece) = answer.take(update?) {
-                    let is_last = matches!(piece, AnswerPiece::End(_));
-                    yield piece;
-                    if is_last {
-                        return;
-                    }
+                let Some(piece) = answer.take(update?) else { continue };
+                if matches!(piece, AnswerPiece::End(_)) {
+                    tokio::spawn(async move { agents.mark_read(&conversation, answer.through).await });
+                    return yield piece;
                 }
+                yield piece;
             }
             Err(Error::Interrupted)?;
         }
@@ -125,6 +127,8 @@ impl Agents {
 #[derive(Default)]
 struct Answer {
     message: Seq,
+    /// The last event that it has taken.
+    through: Seq,
     is_command: bool,
     command_call: Option<Seq>,
     command_failed: bool,
@@ -147,8 +151,9 @@ impl Answer {
             Update::State(State::Waiting) if self.awaited.is_empty() => return Some(self.end(None, None)),
             _ => return None,
         };
+        self.through = event.seq;
         match event.body {
-            Body::Message { text } if event.seq == self.message => {
+            Body::Message { text, .. } if event.seq == self.message => {
                 self.is_command = super::event::command(&text).is_some();
             }
             Body::Reply { saw, reply } if !self.is_command && saw >= self.message => {
@@ -183,13 +188,13 @@ impl Answer {
                 );
                 return Some(AnswerPiece::Progress { text });
             }
-            Body::Notice { text } => return Some(AnswerPiece::Progress { text }),
+            Body::Notice { text } | Body::Notified { text } => return Some(AnswerPiece::Progress { text }),
             Body::TurnEnd { outcome: Outcome::Done, settles, .. }
                 if self.command_failed && settles.contains(&self.message) =>
             {
                 return Some(self.end(Some(Outcome::Done), Some("the command failed".to_owned())));
             }
-            Body::TurnEnd { outcome, settles, error } if settles.contains(&self.message) => {
+            Body::TurnEnd { outcome, settles, error, .. } if settles.contains(&self.message) => {
                 return Some(self.end(Some(outcome), error));
             }
             _ => {}

@@ -1,21 +1,32 @@
-//! Who is who: users, sign-in links, API tokens and sessions. It decides nothing about what a user may do.
+//! Who is who: users, their links, passkeys, devices and API tokens. It decides nothing about what a user may do.
 //!
-//! Every credential is random, and only its digest is stored.
+//! Every secret is random, and only its digest is stored.
 
+mod devices;
+mod invitations;
 mod links;
+mod passkeys;
+mod revocation;
 mod sessions;
 mod tokens;
 
-use std::sync::{Arc, Mutex};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
 
-pub use self::links::{LINK_LIFETIME, Link};
-pub use self::sessions::{SESSION_USER, SessionTable};
+pub use self::devices::{DEVICE_LIFETIME, Device};
+pub use self::invitations::Invitation;
+pub use self::links::Link;
+pub use self::passkeys::{Answered, Challenge, Passkey, RelyingParty};
+pub use self::revocation::Revocation;
+pub use self::sessions::{SESSION_DEVICE, SESSION_USER, SessionTable};
 pub use self::tokens::Token;
-use crate::ids::{Name, UserId};
+use crate::ids::{Name, PasskeyId, UserId};
 use crate::store::{self, Json, Sql, Store, Time};
+use crate::sys::limiter::Limiter;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -25,14 +36,20 @@ pub enum Error {
     NoSuchUser(String),
     #[error("there is already a user called {0}")]
     UserExists(Name),
-    #[error("there is no such token")]
-    NoSuchToken,
+    #[error("there is no such {0}")]
+    NoSuch(&'static str),
+    #[error("that passkey was not accepted: {0}")]
+    BadPasskey(String),
+    #[error("{0}")]
+    NoPasskeys(&'static str),
     #[error(
         "that link or code has been used, has expired, or is mistyped. `ingle link` on the server prints a new one"
     )]
     BadLink,
-    #[error("too many wrong codes have been tried. Wait a minute, or open the link instead")]
+    #[error("too many tries have failed. Wait a minute, and try again")]
     TooManyTries,
+    #[error(transparent)]
+    Agent(#[from] crate::agent::Error),
     #[error(transparent)]
     Store(#[from] store::Error),
 }
@@ -61,7 +78,7 @@ impl User {
     }
 }
 
-const SELECT: &str = "SELECT users.id, name, role, signed_in_at, time_zone FROM users";
+const SELECT: &str = "SELECT users.id, users.name, role, signed_in_at, time_zone FROM users";
 
 fn parse(row: &Row) -> rusqlite::Result<User> {
     let (id, name, Json(role), signed_in_at, time_zone) = row.try_into()?;
@@ -76,10 +93,43 @@ fn audit(db: &Connection, user: &UserId, action: &str, detail: &str) -> rusqlite
     db.run("INSERT INTO audit VALUES (NULL, ?, ?, ?, ?)", params![Time::now(), user, action, detail]).map(drop)
 }
 
+/// Someone who has just shown who they are.
+pub struct Admission {
+    pub user: User,
+    pub passkey: Option<PasskeyId>,
+    pub was_invited: bool,
+}
+
+impl Admission {
+    fn record(db: &Connection, id: &UserId, how: &str, now: Time) -> rusqlite::Result<Option<Self>> {
+        db.run("UPDATE users SET signed_in_at = ? WHERE id = ?", params![now, id])?;
+        audit(db, id, "sign_in", how)?;
+        Ok(get(db, id)?.map(|user| Self { user, passkey: None, was_invited: false }))
+    }
+}
+
+/// Where a try at signing in comes from. One machine can have a whole IPv6 subnet, so that counts as one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Caller(IpAddr);
+
+impl From<IpAddr> for Caller {
+    fn from(address: IpAddr) -> Self {
+        Self(match address.to_canonical() {
+            IpAddr::V6(address) => IpAddr::V6((address.to_bits() & u128::MAX << 64).into()),
+            address => address,
+        })
+    }
+}
+
 #[derive(Clone)]
 pub struct Auth {
     store: Store,
-    wrong_codes: Arc<Mutex<links::WrongCodes>>,
+    /// Tries at signing in that have not succeeded.
+    tries: Arc<Limiter<Caller>>,
+    /// A code has only 40 bits, so wrong ones are also limited for everyone together.
+    wrong_codes: Arc<Limiter<()>>,
+    ceremonies: Arc<passkeys::Ceremonies>,
+    revocations: Arc<revocation::Revocations>,
 }
 
 impl Auth {
@@ -87,7 +137,23 @@ impl Auth {
     pub async fn open(store: Store) -> Result<Self, Error> {
         let sql = "INSERT INTO users SELECT ?, 'admin', 'admin', ?, NULL, NULL WHERE NOT EXISTS (SELECT 1 FROM users)";
         store.write(move |db| db.run(sql, params![UserId::random(), Time::now()])).await?;
-        Ok(Self { store, wrong_codes: Arc::default() })
+        let minute = Duration::from_secs(60);
+        let (tries, wrong_codes) = (Limiter::new(30, minute).into(), Limiter::new(10, minute).into());
+        Ok(Self { store, tries, wrong_codes, ceremonies: Arc::default(), revocations: Arc::default() })
+    }
+
+    /// Makes a try at signing in, if the caller has not failed too often.
+    pub async fn limited(
+        &self,
+        caller: Caller,
+        attempt: impl Future<Output = Result<Admission, Error>>,
+    ) -> Result<Admission, Error> {
+        self.count_try(caller)?;
+        attempt.await.inspect(|_| self.tries.refund(&caller))
+    }
+
+    fn count_try(&self, caller: Caller) -> Result<(), Error> {
+        self.tries.admit(caller, Time::now().0).then_some(()).ok_or(Error::TooManyTries)
     }
 
     pub fn sessions(&self) -> SessionTable {
@@ -122,10 +188,6 @@ impl Auth {
     pub async fn first_admin(&self) -> Result<User, Error> {
         let first = self.store.read(|db| db.first(&format!("{SELECT} WHERE role = 'admin' ORDER BY rowid"), [], parse));
         first.await?.ok_or_else(|| Error::NoSuchUser("admin".to_owned()))
-    }
-
-    pub async fn user(&self, id: UserId) -> Result<Option<User>, Error> {
-        Ok(self.store.read(move |db| get(db, &id)).await?)
     }
 
     pub async fn users(&self, offset: u32, limit: u32) -> Result<Vec<User>, Error> {

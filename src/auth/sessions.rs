@@ -10,8 +10,9 @@ use tower_sessions::session_store::{Error, Result};
 use crate::ids::Digest;
 use crate::store::{self, Json, Sql, Store, Time};
 
-/// The key under which a session holds its user's id.
+/// The keys under which a session holds its user's id, and its device's.
 pub const SESSION_USER: &str = "user";
+pub const SESSION_DEVICE: &str = "device";
 
 #[derive(Debug, Clone)]
 pub struct SessionTable(pub(super) Store);

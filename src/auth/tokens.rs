@@ -3,13 +3,16 @@
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 
-use super::{Auth, Error, SELECT, User, audit, parse};
-use crate::ids::{Digest, TokenId, random_text};
-use crate::store::{Sql, Time};
+use super::{Auth, Error, Revocation, SELECT, User, audit, links, parse};
+use crate::ids::{Digest, TokenId, one_line, random_text};
+use crate::store::{Sql, Time, value};
 
 #[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Token {
     pub id: TokenId,
+    /// What it is for. It may be empty.
+    #[serde(default)]
+    pub name: String,
     pub created_at: Time,
     /// Given once, when the token is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -17,36 +20,40 @@ pub struct Token {
 }
 
 impl Auth {
-    pub async fn create_token(&self, user: &User) -> Result<Token, Error> {
+    pub async fn create_token(&self, user: &User, name: &str) -> Result<Token, Error> {
         let (id, secret, created_at) = (TokenId::random(), format!("ingle_{}", random_text::<40>()), Time::now());
-        let row = (id.clone(), Digest::of(&secret), user.id.clone(), created_at);
+        let name = one_line(name, 64);
+        let row = (id.clone(), Digest::of(&secret), user.id.clone(), created_at, name.clone());
         let insert = self.store.write(move |db| {
             audit(db, &row.2, "create_token", row.0.as_str())?;
-            db.run("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
+            links::end_invitation(db, &row.2)?;
+            db.run("INSERT INTO tokens VALUES (?, ?, ?, ?, ?)", row)
         });
         insert.await?;
-        Ok(Token { id, created_at, token: Some(secret) })
+        Ok(Token { id, name, created_at, token: Some(secret) })
     }
 
     pub async fn tokens(&self, user: &User, offset: u32, limit: u32) -> Result<Vec<Token>, Error> {
         let (sql, values) = (
-            "SELECT id, created_at FROM tokens WHERE owner_id = ? ORDER BY rowid LIMIT ? OFFSET ?",
+            "SELECT id, created_at, name FROM tokens WHERE owner_id = ? ORDER BY rowid LIMIT ? OFFSET ?",
             (user.id.clone(), limit, offset),
         );
-        let parse = |row: &Row| Ok(Token { id: row.get(0)?, created_at: row.get(1)?, token: None });
+        let parse = |row: &Row| Ok(Token { id: row.get(0)?, created_at: row.get(1)?, name: row.get(2)?, token: None });
         Ok(self.store.read(move |db| db.all(sql, values, parse)).await?)
     }
 
     pub async fn revoke_token(&self, user: &User, id: &str) -> Result<(), Error> {
         let values = (user.id.clone(), id.to_owned());
-        let removed =
-            self.store.write(move |db| db.run("DELETE FROM tokens WHERE owner_id = ? AND id = ?", values)).await?;
-        if removed == 0 { Err(Error::NoSuchToken) } else { Ok(()) }
+        let sql = "DELETE FROM tokens WHERE owner_id = ? AND id = ? RETURNING digest";
+        let digest = self.store.write(move |db| db.first(sql, values, value::<Digest>)).await?;
+        self.revocations.announce(digest.ok_or(Error::NoSuch("token"))?.as_str());
+        Ok(())
     }
 
-    pub async fn token_user(&self, secret: &str) -> Result<Option<User>, Error> {
+    pub async fn token_user(&self, secret: &str) -> Result<Option<(User, Revocation)>, Error> {
         let (sql, digest) =
             (format!("{SELECT} JOIN tokens ON owner_id = users.id WHERE digest = ?"), Digest::of(secret));
-        Ok(self.store.read(move |db| db.first(&sql, [digest], parse)).await?)
+        let revocation = self.revocations.watch(digest.as_str());
+        Ok(self.store.read(move |db| db.first(&sql, [digest], parse)).await?.map(|user| (user, revocation)))
     }
 }

@@ -177,7 +177,7 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         }
         Command::Usage { name } => {
             let usage: UsageTotals = client.get(&["agents", &name, "usage"]).await?;
-            let UsageTotals { calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens } = usage;
+            let UsageTotals { calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, .. } = usage;
             let input = input_tokens + cache_write_tokens;
             output.result(
                 &usage,

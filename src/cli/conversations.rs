@@ -1,30 +1,15 @@
-//! `ingle ask` and `ingle conversation`.
+//! `ingle conversation`.
 
-use anyhow::{Result, bail, ensure};
-use futures_util::TryStreamExt;
+use anyhow::Result;
 use reqwest::Method;
 use serde_json::json;
 
 use super::client::Client;
-use super::output::{self, Output, word};
-use crate::agent::event::{Outcome, TRIMMED};
-use crate::agent::{AnswerPiece, Conversation, Ending};
-use crate::http::api::agents::AgentView;
-use crate::http::api::conversations::{NewMessage, Sent};
+use super::output::{Output, word};
+use crate::agent::event::{Outcome, SharedFile, TRIMMED};
+use crate::agent::{Conversation, ConversationChanges};
+use crate::http::api::conversations::FoundConversation;
 use crate::http::api::events::{EventBody, EventView};
-
-#[derive(clap::Args)]
-pub struct Ask {
-    agent: String,
-    /// If it starts with !, the rest is run as a command in the agent's machine
-    text: String,
-    /// Go on with this conversation, instead of beginning one
-    #[arg(long, value_name = "ID")]
-    conversation: Option<String>,
-    /// Print the conversation's id once the message is stored, and leave the agent to it
-    #[arg(long)]
-    detach: bool,
-}
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -34,69 +19,27 @@ pub enum Command {
     Show { id: String },
     /// Stop a conversation's turn, and kill its commands
     Stop { id: String },
-}
-
-pub async fn ask(client: Client, output: Output, Ask { agent, text, conversation, detach }: Ask) -> Result<()> {
-    let sent: Sent = match conversation {
-        None => client.post(&["agents", &agent, "conversations"], &NewMessage { text }).await?,
-        Some(id) => {
-            let named: AgentView = client.get(&["agents", &agent]).await?;
-            let conversation: Conversation = client.get(&["conversations", &id]).await?;
-            ensure!(conversation.agent_id == named.id, "that conversation is with {}, not {agent}", conversation.agent);
-            client.post(&["conversations", &id, "messages"], &NewMessage { text }).await?
-        }
-    };
-    let id = sent.conversation.as_str();
-    if detach {
-        return output.result(&sent, id);
-    }
-
-    let mut pieces = client
-        .lines(client.request(Method::GET, &["conversations", id, "messages", &sent.seq.to_string(), "answer"]))
-        .await?;
-    let mut mid_line = false;
-    let Ending { outcome, error, text, .. } = loop {
-        let piece = pieces.try_next().await;
-        if mid_line && !matches!(piece, Ok(Some(AnswerPiece::Text { .. }))) {
-            output::text("\n")?;
-        }
-        match piece.map_err(|error| {
-            error.context(format!("the message is stored in conversation {id}, but its reply was cut off"))
-        })? {
-            Some(AnswerPiece::Text { text }) => {
-                if !output.json {
-                    // A reply that follows a line of progress has had one of its two line breaks.
-                    output::text(
-                        text.strip_prefix('\n').filter(|rest| !mid_line && rest.starts_with('\n')).unwrap_or(&text),
-                    )?;
-                    mid_line = !text.ends_with('\n');
-                }
-            }
-            Some(AnswerPiece::Progress { text }) => {
-                output::note(format_args!("· {text}"));
-                mid_line = false;
-            }
-            Some(AnswerPiece::End(ending)) => break ending,
-            None => bail!("the reply was cut off"),
-        }
-    };
-    if output.json {
-        output.result(
-            &json!({"conversation": id, "seq": sent.seq, "text": text, "outcome": outcome, "error": error}),
-            "",
-        )?;
-    }
-    match (outcome, error) {
-        (None, _) => bail!(
-            "the message waits for a model, in conversation {id}. Give one with `ingle agent set {agent} --model PROVIDER/MODEL`"
-        ),
-        (_, Some(error)) => bail!("{error} (conversation {id})"),
-        (Some(Outcome::Done), None) => Ok(()),
-        (Some(_), None) => bail!("the turn was stopped (conversation {id})"),
-    }
+    /// Have the model go on after a turn that failed or was stopped
+    Retry { id: String },
+    /// Search the titles and the words of every conversation
+    Search { query: String },
+    /// Give a conversation another title
+    Rename { id: String, title: String },
+    /// Take a conversation out of the app's lists, until something is said in it
+    Archive { id: String },
+    /// Bring one back
+    Unarchive { id: String },
+    /// Print a conversation as Markdown
+    Export { id: String },
+    /// Delete a conversation. What the agent has remembered of it stays
+    Delete { id: String },
 }
 
 pub async fn run(client: Client, output: Output, command: Command) -> Result<()> {
+    let change = async |id: &str, title, archived, words: &str| {
+        let changes = ConversationChanges { title, archived };
+        output.result(&client.call::<Conversation>(Method::PATCH, &["conversations", id], &changes).await?, words)
+    };
     match command {
         Command::List { agent } => {
             let conversations = client.list(&["agents", &agent, "conversations"]).await?;
@@ -118,6 +61,36 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
             whole["events"] = serde_json::to_value(events)?;
             output.result(&whole, format_args!("{transcript}({})", word(&conversation.state)))
         }
+        Command::Retry { id } => output
+            .result(&client.post::<Conversation>(&["conversations", &id, "retry"], &()).await?, "It is under way."),
+        Command::Search { query } => {
+            let found =
+                client.list_by(|| client.request(Method::GET, &["conversations"]).query(&[("q", &query)])).await?;
+            output.table(
+                &found,
+                ["ID", "AGENT", "TITLE", "SAID"],
+                |FoundConversation { conversation, snippet, .. }| {
+                    [
+                        conversation.id.to_string(),
+                        conversation.agent.to_string(),
+                        conversation.title.clone(),
+                        snippet.clone().unwrap_or_default(),
+                    ]
+                },
+            )
+        }
+        Command::Rename { id, title } => change(&id, Some(title), None, "Renamed.").await,
+        Command::Archive { id } => change(&id, None, Some(true), "Archived.").await,
+        Command::Unarchive { id } => change(&id, None, Some(false), "It is back.").await,
+        Command::Export { id } => {
+            let markdown =
+                client.send(client.request(Method::GET, &["conversations", &id, "export"])).await?.text().await?;
+            output.result(&json!({"markdown": markdown}), markdown.trim_end())
+        }
+        Command::Delete { id } => {
+            client.order(Method::DELETE, &["conversations", &id]).await?;
+            output.result(&json!({"deleted": id}), "Deleted.")
+        }
         Command::Stop { id } => {
             client.order(Method::POST, &["conversations", &id, "stop"]).await?;
             output.result(&client.get::<Conversation>(&["conversations", &id]).await?, "Stopped.")
@@ -127,7 +100,9 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
 
 fn paragraph(conversation: &Conversation, event: &EventBody) -> Option<String> {
     Some(match event {
-        EventBody::Message { text } => format!("You: {text}"),
+        EventBody::Message { text, files, .. } => format!("You: {text}\n{}", listed(files)).trim_end().to_owned(),
+        EventBody::Shown { files } => listed(files),
+        EventBody::Delivered { error: Some(error), .. } => format!("(The files did not reach the machine: {error})"),
         EventBody::Reply { text, .. } if !text.trim().is_empty() => format!("{}: {}", conversation.agent, text.trim()),
         EventBody::ToolCall { name, arguments, by_user: false } => format!("· {name} {arguments}"),
         EventBody::ToolResult { text, .. } => {
@@ -137,9 +112,13 @@ fn paragraph(conversation: &Conversation, event: &EventBody) -> Option<String> {
         EventBody::Answer { answer, summary, .. } => format!("({}: {summary})", answer.words()),
         EventBody::Remembered(remembered) => format!("({}: {})", remembered.verb(), remembered.words()),
         EventBody::Trim => format!("({TRIMMED})"),
-        EventBody::Notice { text } => format!("({text})"),
+        EventBody::Notice { text } | EventBody::Notified { text } => format!("({text})"),
         EventBody::TurnEnd { error: Some(error), .. } => format!("(Failed: {error})"),
         EventBody::TurnEnd { outcome: Outcome::Stopped, .. } => "(Stopped.)".to_owned(),
         _ => return None,
     })
+}
+
+fn listed(files: &[SharedFile]) -> String {
+    files.iter().map(|file| format!("(File: {})", file.path)).collect::<Vec<_>>().join("\n")
 }

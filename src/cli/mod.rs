@@ -2,10 +2,12 @@
 
 mod agents;
 mod approvals;
+mod ask;
 mod bench;
 mod checkpoints;
 mod client;
 mod conversations;
+mod devices;
 mod doctor;
 mod egress;
 mod hidden;
@@ -15,6 +17,7 @@ mod machines;
 mod memory;
 mod notes_folder;
 mod output;
+mod prices;
 mod privileges;
 mod providers;
 mod search;
@@ -86,21 +89,33 @@ enum Command {
 enum ClientCommand {
     /// Print a one-time sign-in link and code
     Link { user: Option<String> },
-    /// Add, change and list users
+    /// Add, invite, change and list users
     #[command(subcommand)]
     User(users::UserCommand),
     /// Make and revoke API tokens
     #[command(subcommand)]
     Token(users::TokenCommand),
+    /// List and sign out browsers
+    #[command(subcommand)]
+    Device(devices::DeviceCommand),
+    /// List and remove passkeys
+    #[command(subcommand)]
+    Passkey(devices::PasskeyCommand),
+    /// Test notifications, and set quiet hours
+    #[command(subcommand)]
+    Push(devices::PushCommand),
     /// Say where models are
     #[command(subcommand)]
     Provider(providers::Command),
+    /// Say what models cost
+    #[command(subcommand)]
+    Price(prices::Command),
     /// Create, change, list and delete agents
     #[command(subcommand)]
     Agent(agents::Command),
     /// Send an agent a message, and print its reply as it comes
-    Ask(conversations::Ask),
-    /// List, show and stop conversations
+    Ask(ask::Ask),
+    /// List, search, show, stop and keep conversations
     #[command(subcommand)]
     Conversation(conversations::Command),
     /// Run a command in an agent's machine, passing its input, output and exit code through
@@ -177,9 +192,13 @@ async fn run_client(global: &Global, command: ClientCommand) -> Result<ExitCode>
         ClientCommand::Link { user } => users::link(client.acting_as(user), output).await?,
         ClientCommand::User(command) => users::user(client, output, command).await?,
         ClientCommand::Token(command) => users::token(client, output, command).await?,
+        ClientCommand::Device(command) => devices::device(client, output, command).await?,
+        ClientCommand::Passkey(command) => devices::passkey(client, output, command).await?,
+        ClientCommand::Push(command) => devices::push(client, output, command).await?,
+        ClientCommand::Price(command) => prices::run(client, output, command).await?,
         ClientCommand::Provider(command) => providers::run(client, output, command).await?,
         ClientCommand::Agent(command) => agents::run(client, output, command).await?,
-        ClientCommand::Ask(ask) => conversations::ask(client, output, ask).await?,
+        ClientCommand::Ask(ask) => ask::run(client, output, ask).await?,
         ClientCommand::Conversation(command) => conversations::run(client, output, command).await?,
         ClientCommand::Machine(command) => machines::run(client, output, command).await?,
         ClientCommand::Checkpoint(command) => checkpoints::run(client, output, command).await?,

@@ -33,6 +33,8 @@ pub enum Command {
     Test { name: String },
     /// Let a member's agents use a provider
     Grant { name: String, user: String },
+    /// Take a grant back
+    Withhold { name: String, user: String },
     /// List providers
     List,
     /// Remove a provider and its key
@@ -67,6 +69,10 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         Command::Grant { name, user } => {
             client.order(Method::PUT, &["providers", &name, "grants", &user]).await?;
             output.result(&json!({"provider": name, "user": user}), format_args!("{user} may use {name}."))
+        }
+        Command::Withhold { name, user } => {
+            client.order(Method::DELETE, &["providers", &name, "grants", &user]).await?;
+            output.result(&json!({"provider": name, "user": user}), format_args!("{user} can no longer use {name}."))
         }
         Command::List => {
             output.table(&client.list(&["providers"]).await?, ["NAME", "KIND", "BASE URL"], |provider: &Provider| {

@@ -17,7 +17,7 @@ use super::host::{self, DATABASE, SOCKET};
 use super::settings::{Flags, Settings};
 use super::{Global, output, privileges, users};
 use crate::agent::{Agents, has_open_work};
-use crate::auth::Auth;
+use crate::auth::{Auth, RelyingParty};
 use crate::gateway::Gateway;
 use crate::gateway::guard::SystemNetwork;
 use crate::http::{self, PublicUrl, Services};
@@ -26,6 +26,7 @@ use crate::machine::launcher::unenforceable;
 use crate::machine::{Isolation, Machines, kvm_problem};
 use crate::memory::{self, Memories};
 use crate::model::Models;
+use crate::notify::Notifier;
 use crate::store::{Store, Time};
 use crate::sys::{durable, socket};
 use crate::vault::Vault;
@@ -76,6 +77,8 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
         settings.gateway,
     );
     gateway.flush_log().await?;
+    let public_url = settings.public_url.unwrap_or_else(|| PublicUrl::of_listener(address));
+    let notifier = Notifier::new(store.clone(), vault.clone(), Arc::new(gateway.clone()), public_url.to_string());
     let memories = Memories::open(memory::Parts {
         folder: data.join("memory"),
         store: store.clone(),
@@ -87,17 +90,17 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
     })?;
     let agents =
         Agents::open(store, models.clone(), machines.clone(), gateway.clone(), memories, data.join("files")).await?;
-    let public_url = settings.public_url.unwrap_or_else(|| PublicUrl::of_listener(address));
-    let services = Services { auth, agents, gateway, machines, models, public_url, closing: CancellationToken::new() };
+    let (relying_party, closing) = (RelyingParty::at(&public_url.to_string()), CancellationToken::new());
+    tokio::spawn(closing.clone().run_until_cancelled_owned(notifier.clone().run()));
+    let services = Services { auth, agents, gateway, machines, models, notifier, public_url, relying_party, closing };
 
     let local = socket::bind(&data.join(SOCKET)).context("can't listen on the local socket")?;
     // With `--user` the folder is open to a group.
     std::fs::set_permissions(data.join(SOCKET), std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     let closed = || services.closing.clone().cancelled_owned();
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let public = tokio::spawn(
-        axum::serve(listener, http::public_router(services.clone())).with_graceful_shutdown(closed()).into_future(),
-    );
+    let public = http::public_router(services.clone()).into_make_service_with_connect_info::<SocketAddr>();
+    let public = tokio::spawn(axum::serve(listener, public).with_graceful_shutdown(closed()).into_future());
     let local = tokio::spawn(
         axum::serve(local, http::local_router(services.clone())).with_graceful_shutdown(closed()).into_future(),
     );
@@ -173,7 +176,7 @@ async fn announce(services: &Services, address: SocketAddr) -> Result<()> {
         let link = services.auth.create_link(&admin, Time::now()).await?;
         format!(
             "Ingle is ready. Sign in with this link:\n\n{}\n",
-            users::link_words(&services.public_url.sign_in_link(&link.secret), &link.code)
+            users::link_words(&services.public_url.sign_in_link(&link.secret), &link.code, link.expires_at)
         )
     } else {
         format!("Ingle is ready at {}. `ingle link` prints a sign-in link.\n", services.public_url)

@@ -16,7 +16,7 @@ use crate::http::PublicUrl;
 use crate::machine::image::ImageOptions;
 use crate::machine::{self, Isolation};
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
     "listen",
     "public_url",
     "isolation",
@@ -28,6 +28,7 @@ const KEYS: [&str; 14] = [
     "approval_wait",
     "network_log_retention",
     "replicate_after",
+    "push_hosts",
     "images",
     "image_mirror",
     "image_packages",
@@ -68,6 +69,9 @@ pub struct Flags {
     /// How long a change to a memory waits before it is sent to S3 [default: 3m]
     #[arg(long, env = "INGLE_REPLICATE_AFTER", value_name = "DURATION", value_parser = duration)]
     replicate_after: Option<Duration>,
+    /// Push services of your own, which may be on the LAN or plain HTTP, separated by commas
+    #[arg(long, env = "INGLE_PUSH_HOSTS", value_name = "HOST[:PORT]", value_parser = hosts)]
+    push_hosts: Option<Hosts>,
     #[command(flatten)]
     image: ImageFlags,
 }
@@ -90,6 +94,9 @@ impl From<ImageFlags> for Flags {
 
 #[derive(Clone, Default)]
 struct Packages(Vec<String>);
+
+#[derive(Clone, Default)]
+struct Hosts(Vec<gateway::Pattern>);
 
 #[derive(Debug)]
 pub struct Settings {
@@ -143,6 +150,7 @@ impl Settings {
                     .or(file.get("network_log_retention", duration)?)
                     .unwrap_or(Duration::from_secs(30 * 86_400)),
                 mirror: mirror.as_deref().map(str::parse).transpose()?,
+                push_hosts: flags.push_hosts.or(file.get("push_hosts", hosts)?).unwrap_or_default().0,
             },
             replicate_after: flags
                 .replicate_after
@@ -209,6 +217,11 @@ impl File {
 fn address(text: &str) -> Result<SocketAddr> {
     let text = text.strip_prefix("localhost:").map_or_else(|| text.to_owned(), |port| format!("127.0.0.1:{port}"));
     text.parse().ok().context("an address is an IP address and a port, such as 127.0.0.1:4645 or 0.0.0.0:4645")
+}
+
+fn hosts(text: &str) -> Result<Hosts> {
+    let hosts = text.split(',').map(str::trim).filter(|host| !host.is_empty());
+    Ok(Hosts(hosts.map(str::parse).collect::<Result<_, _>>()?))
 }
 
 pub fn duration(text: &str) -> Result<Duration> {

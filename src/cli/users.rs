@@ -9,9 +9,11 @@ use reqwest::Method;
 
 use super::client::Client;
 use super::output::{Output, word};
-use crate::auth::{LINK_LIFETIME, Role, Token, User};
+use crate::auth::{Invitation, Role, Token, User};
 use crate::http::api::users::{NewUser, SignInLink, UserChanges};
 use crate::ids::Name;
+use crate::model::ModelRef;
+use crate::store::Time;
 
 #[derive(clap::Subcommand)]
 pub enum UserCommand {
@@ -21,6 +23,18 @@ pub enum UserCommand {
         #[arg(long)]
         admin: bool,
     },
+    /// Add a member with a first agent, and print the link that lets them in
+    Invite {
+        name: Name,
+        /// For that agent. Its provider is granted
+        #[arg(long, value_name = "PROVIDER/MODEL")]
+        model: Option<ModelRef>,
+        /// A further provider to grant. It can be given more than once
+        #[arg(long = "provider", value_name = "NAME")]
+        providers: Vec<String>,
+    },
+    /// End the link of someone who has yet to come in
+    Uninvite { name: String },
     /// Change a user's settings
     Set {
         user: Option<String>,
@@ -35,7 +49,12 @@ pub enum UserCommand {
 #[derive(clap::Subcommand)]
 pub enum TokenCommand {
     /// Make a token, and print only that
-    Create { user: Option<String> },
+    Create {
+        user: Option<String>,
+        /// What it is for
+        #[arg(long, default_value = "")]
+        name: String,
+    },
     /// List tokens
     List { user: Option<String> },
     /// Revoke a token, by the id that `list` shows
@@ -44,14 +63,16 @@ pub enum TokenCommand {
 
 pub async fn link(client: Client, output: Output) -> Result<()> {
     let link: SignInLink = client.post(&["links"], &()).await?;
-    output.result(&link, link_words(&link.url, &link.code))
+    output.result(&link, link_words(&link.url, &link.code, link.expires_at))
 }
 
-pub fn link_words(url: &str, code: &str) -> String {
-    let mut words = format!(
-        "{url}\n\nOr type the code {code} on the sign-in page. Either works once, within {} minutes.",
-        LINK_LIFETIME.as_secs() / 60
-    );
+pub fn link_words(url: &str, code: &str, expires_at: Time) -> String {
+    let lifetime = match (Time::now().0.duration_until(expires_at.0).as_secs_f64() / 60.0).round() {
+        minutes @ ..1440.0 => format!("{minutes} minutes"),
+        minutes => format!("{:.0} days", minutes / 1440.0),
+    };
+    let mut words =
+        format!("{url}\n\nOr type the code {code} on the sign-in page. Either works once, within {lifetime}.");
     if let Some(qr) = QrCode::new(url).ok().filter(|_| std::io::stdout().is_terminal()) {
         // Inverted, for a dark terminal. Phones read it either way.
         words += &format!("\n\n{}", qr.render().dark_color(Dense1x2::Light).light_color(Dense1x2::Dark).build());
@@ -66,6 +87,14 @@ pub async fn user(client: Client, output: Output, command: UserCommand) -> Resul
                 .post(&["users"], &NewUser { name, role: if admin { Role::Admin } else { Role::Member } })
                 .await?;
             output.result(&user, format_args!("Added {}. `ingle link USER` prints their sign-in link.", user.name))
+        }
+        UserCommand::Invite { name, model, providers } => {
+            let link: SignInLink = client.post(&["invitations"], &Invitation { name, model, providers }).await?;
+            output.result(&link, link_words(&link.url, &link.code, link.expires_at))
+        }
+        UserCommand::Uninvite { name } => {
+            client.order(Method::DELETE, &["invitations", &name]).await?;
+            output.result(&serde_json::json!({"uninvited": name}), "Their link no longer works.")
         }
         UserCommand::Set { user, time_zone } => {
             let user: User = client
@@ -85,14 +114,15 @@ pub async fn user(client: Client, output: Output, command: UserCommand) -> Resul
 
 pub async fn token(client: Client, output: Output, command: TokenCommand) -> Result<()> {
     match command {
-        TokenCommand::Create { user } => {
-            let token: Token = client.acting_as(user).post(&["tokens"], &()).await?;
+        TokenCommand::Create { user, name } => {
+            let request = client.acting_as(user).request(Method::POST, &["tokens"]).query(&[("name", name)]);
+            let token: Token = client.answer(request).await?;
             output.result(&token, token.token.as_deref().unwrap_or_default())
         }
         TokenCommand::List { user } => {
             let tokens = client.acting_as(user).list(&["tokens"]).await?;
-            output.table(&tokens, ["ID", "CREATED"], |token: &Token| {
-                [token.id.to_string(), format!("{:.0}", token.created_at.0)]
+            output.table(&tokens, ["ID", "CREATED", "NAME"], |token: &Token| {
+                [token.id.to_string(), format!("{:.0}", token.created_at.0), token.name.clone()]
             })
         }
         TokenCommand::Revoke { id } => {

@@ -60,7 +60,7 @@ impl Network for SystemNetwork {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Vetted {
-    address: SocketAddr,
+    pub(super) address: SocketAddr,
     pub is_public: bool,
 }
 

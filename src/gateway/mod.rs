@@ -4,6 +4,7 @@
 //! It knows a machine by its [`MachineId`] alone. What it needs of the machine's owner, it asks of the [`Keeper`].
 
 mod admit;
+mod courier;
 mod fetch;
 pub mod guard;
 mod host;
@@ -110,6 +111,8 @@ pub struct Options {
     pub log_retention: Duration,
     /// Where the image's packages come from, if not from Debian's own servers.
     pub mirror: Option<url::Url>,
+    /// Push services that an admin has named. They alone may be private, or plain HTTP.
+    pub push_hosts: Vec<Pattern>,
 }
 
 #[derive(Clone)]

@@ -5,10 +5,11 @@ use std::io;
 use async_compression::tokio::bufread::GzipDecoder;
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::extract::Request;
+use axum::extract::{Path, Query, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, WWW_AUTHENTICATE};
-use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,29 +18,25 @@ use serde::Deserialize;
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::Services;
-use super::problem::{Problem, Result};
+use super::guard::run_as;
+use super::problem::Result;
 use crate::agent::Agents;
-use crate::auth::User;
+use crate::auth::{Auth, User};
 use crate::memory::{Memory, Service};
 
-pub fn router() -> Router<Services> {
-    Router::new().route("/git/{agent}/info/refs", get(advertise)).route("/git/{agent}/{service}", post(serve))
+pub fn router(services: &Services) -> Router<Services> {
+    Router::new()
+        .route("/git/{agent}/info/refs", get(advertise))
+        .route("/git/{agent}/{service}", post(serve))
+        .route_layer(from_fn_with_state(services.auth.clone(), require_token))
 }
 
-struct TokenHolder(User);
-
-impl FromRequestParts<Services> for TokenHolder {
-    type Rejection = Response;
-
-    async fn from_request_parts(parts: &mut Parts, services: &Services) -> Result<Self, Response> {
-        let token = token(&parts.headers).unwrap_or_default();
-        let user =
-            services.auth.token_user(token.trim()).await.map_err(|error| Problem::from(error).into_response())?;
-        let why = "the password is a token, which `ingle token create` makes. The user name can be anything\n";
-        user.map(Self).ok_or_else(|| {
-            (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"Ingle\"")], why).into_response()
-        })
-    }
+async fn require_token(State(auth): State<Auth>, request: Request, next: Next) -> Result<Response> {
+    let why = "the password is a token, which `ingle token create` makes. The user name can be anything\n";
+    Ok(match auth.token_user(token(request.headers()).unwrap_or_default().trim()).await? {
+        Some((user, revocation)) => run_as(user, revocation, request, next).await,
+        None => (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"Ingle\"")], why).into_response(),
+    })
 }
 
 fn token(headers: &HeaderMap) -> Option<String> {
@@ -66,7 +63,7 @@ struct Wanted {
 
 async fn advertise(
     State(agents): State<Agents>,
-    TokenHolder(user): TokenHolder,
+    user: User,
     Path(name): Path<String>,
     Query(Wanted { service }): Query<Wanted>,
 ) -> Result<Response> {
@@ -76,7 +73,7 @@ async fn advertise(
 
 async fn serve(
     State(agents): State<Agents>,
-    TokenHolder(user): TokenHolder,
+    user: User,
     Path((name, service)): Path<(String, Service)>,
     headers: HeaderMap,
     body: Body,

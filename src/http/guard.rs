@@ -1,18 +1,21 @@
 //! Who is asking, and what every response carries.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 
-use axum::extract::{FromRequestParts, Path, Request, State};
+use axum::body::{Body, HttpBody};
+use axum::extract::{ConnectInfo, FromRequestParts, Path, Request, State};
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
 
 use super::problem::{Problem, Result};
 use super::{PublicUrl, Services};
 use crate::agent::{Agent, Conversation};
-use crate::auth::{Auth, User};
+use crate::auth::{Auth, Caller, Device, Revocation, User};
 use crate::memory::Memory;
 
 /// Names the user that a request on the local socket is made as.
@@ -33,7 +36,7 @@ pub async fn require_token(State(auth): State<Auth>, mut request: Request, next:
         (None, act_as) => {
             let credentials = header(request.headers(), AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
             let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).unwrap_or_default().1;
-            let Some(user) = auth.token_user(token.trim()).await? else {
+            let Some((user, revocation)) = auth.token_user(token.trim()).await? else {
                 let detail =
                     "this needs a valid token, as `Authorization: Bearer TOKEN`. `ingle token create` makes one";
                 return Ok(
@@ -46,11 +49,33 @@ pub async fn require_token(State(auth): State<Auth>, mut request: Request, next:
                     "acting as another user works only on the server itself",
                 ));
             }
-            user
+            return Ok(run_as(user, revocation, request, next).await);
         }
     };
     request.extensions_mut().insert(user);
     Ok(next.run(request).await)
+}
+
+/// Whatever is streaming, either way, is cut off when the credential is revoked.
+pub async fn run_as(user: User, revocation: Revocation, mut request: Request, next: Next) -> Response {
+    request.extensions_mut().insert(user);
+    let response = next.run(request.map(|body| until_revoked(body, revocation.clone()))).await;
+    response.map(|body| until_revoked(body, revocation))
+}
+
+fn until_revoked(body: Body, revocation: Revocation) -> Body {
+    if body.size_hint().exact().is_some_and(|length| length <= super::BODY_LIMIT as u64) {
+        return body;
+    }
+    let pieces = body.into_data_stream().take_until(Box::pin(revocation.comes()));
+    Body::from_stream(
+        futures_util::stream::unfold(pieces, async |mut pieces| {
+            let cut = |()| Err(axum::Error::new("the token or device has been revoked"));
+            let piece = pieces.next().await.or_else(|| pieces.take_result().map(cut))?;
+            Some((piece, pieces))
+        })
+        .fuse(),
+    )
 }
 
 /// Another site may link to Ingle, and do nothing else.
@@ -74,8 +99,8 @@ fn is_cross_site(request: &Request, public_url: &PublicUrl) -> bool {
     }
 }
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; \
+    connect-src 'self'; manifest-src 'self'; worker-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub async fn harden(request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
@@ -104,6 +129,24 @@ impl<S: Sync> FromRequestParts<S> for User {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
         parts.extensions.get().cloned().ok_or_else(|| Problem::internal("a route that needs a user has no guard"))
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Device {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(|| Problem::internal("a route that needs a device has no session"))
+    }
+}
+
+/// The other end of the connection. No header is believed, and loopback is not exempt: behind a proxy, that is everyone.
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>();
+        peer.map(|peer| peer.ip().into()).ok_or_else(|| Problem::internal("the connection has no address"))
     }
 }
 

@@ -19,10 +19,11 @@ use tokio_util::sync::CancellationToken;
 pub use self::guard::ACT_AS;
 pub use self::public_url::PublicUrl;
 use crate::agent::Agents;
-use crate::auth::Auth;
+use crate::auth::{Auth, RelyingParty};
 use crate::gateway::Gateway;
 use crate::machine::Machines;
 use crate::model::Models;
+use crate::notify::Notifier;
 
 /// Room for the longest message, when it is escaped.
 const BODY_LIMIT: usize = 4 << 20;
@@ -35,17 +36,19 @@ pub struct Services {
     pub gateway: Gateway,
     pub machines: Machines,
     pub models: Models,
+    pub notifier: Notifier,
     pub public_url: PublicUrl,
+    pub relying_party: RelyingParty,
     /// Cancelled when the server begins to stop.
     pub closing: CancellationToken,
 }
 
-/// Everything, for the network.
+/// Everything, for the network. It needs each connection's `SocketAddr` as its `ConnectInfo`.
 pub fn public_router(services: Services) -> Router {
     let refuse_cross_site = from_fn_with_state(services.public_url.clone(), guard::refuse_cross_site);
     let pages = pages::router(&services).layer(refuse_cross_site.clone()).layer(map_response(pages::dress_error));
     for_programs(&services, |router| router.layer(refuse_cross_site.clone()))
-        .merge(git::router().layer(refuse_cross_site.clone()))
+        .merge(git::router(&services).layer(refuse_cross_site.clone()))
         .merge(pages)
         .layer(from_fn(guard::harden))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))

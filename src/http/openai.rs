@@ -147,19 +147,14 @@ async fn deliver(agents: &Agents, agent: &Agent, history: &History) -> Result<Co
     if earlier.iter().any(|(role, _)| role == "assistant")
         && let Some(conversation) = agents.take_thread(agent, thread(earlier)).await?
     {
-        return Ok(agents.send(&agent.owner, &conversation, text).await?);
+        return Ok(agents.send(&agent.owner, &conversation, text.as_str().into()).await?);
     }
     if earlier.is_empty() || command(text).is_some() {
-        return Ok(agents.begin(agent, text).await?);
+        return Ok(agents.begin(agent, text.as_str().into()).await?);
     }
     let quoted: String = earlier.iter().map(|(role, text)| format!("{role}: {text}\n\n")).collect();
-    Ok(agents
-        .begin_titled(
-            agent,
-            &format!("[Earlier, in the user's chat client:]\n{quoted}[Their new message:]\n{text}"),
-            text,
-        )
-        .await?)
+    let message = format!("[Earlier, in the user's chat client:]\n{quoted}[Their new message:]\n{text}");
+    Ok(agents.begin_titled(agent, message.as_str().into(), text).await?)
 }
 
 /// Ends with [`Piece::End`], or with an error.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{Invalid, random_text};
 use crate::machine::{CheckpointError, GuestError};
-use crate::{agent, auth, gateway, machine, memory, model};
+use crate::{agent, auth, gateway, machine, memory, model, notify};
 
 #[derive(Debug)]
 pub struct Problem {
@@ -58,10 +58,11 @@ impl From<auth::Error> for Problem {
     fn from(error: auth::Error) -> Self {
         use auth::Error::*;
         match error {
-            NoSuchUser(_) | NoSuchToken => Self::new(StatusCode::NOT_FOUND, error),
+            Agent(error) => error.into(),
+            NoSuchUser(_) | NoSuch(_) => Self::new(StatusCode::NOT_FOUND, error),
             NoSuchTimeZone(_) => Self::invalid(error),
-            UserExists(_) => Self::new(StatusCode::CONFLICT, error),
-            BadLink => Self::new(StatusCode::FORBIDDEN, error),
+            UserExists(_) | NoPasskeys(_) => Self::new(StatusCode::CONFLICT, error),
+            BadLink | BadPasskey(_) => Self::new(StatusCode::FORBIDDEN, error),
             TooManyTries => Self::new(StatusCode::TOO_MANY_REQUESTS, error),
             Store(_) => Self::internal(error),
         }
@@ -74,8 +75,19 @@ impl From<model::Error> for Problem {
         match error {
             NoSuchProvider(_) => Self::new(StatusCode::NOT_FOUND, error),
             ProviderExists(_) | LostKey(..) => Self::new(StatusCode::CONFLICT, error),
-            MalformedKey | KeyNeeded | WrongFormat(..) => Self::invalid(error),
+            MalformedKey | BadPrice | KeyNeeded | WrongFormat(..) => Self::invalid(error),
             Overflow(_) | Provider(_) => Self::new(StatusCode::BAD_GATEWAY, error),
+            Store(_) => Self::internal(error),
+        }
+    }
+}
+
+impl From<notify::Error> for Problem {
+    fn from(error: notify::Error) -> Self {
+        use notify::Error::*;
+        match error {
+            NoSuchSubscription => Self::new(StatusCode::NOT_FOUND, error),
+            Invalid(_) => Self::invalid(error),
             Store(_) => Self::internal(error),
         }
     }
@@ -100,7 +112,7 @@ impl From<machine::Error> for Problem {
             Checkpoint(CheckpointError::NotFound(_)) => Self::new(StatusCode::NOT_FOUND, error),
             Checkpoint(CheckpointError::Disk(_)) => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),
             Checkpoint(_) => Self::new(StatusCode::CONFLICT, error),
-            Deleted | JobLost => Self::new(StatusCode::NOT_FOUND, error),
+            Deleted | JobLost | NoTerminal => Self::new(StatusCode::NOT_FOUND, error),
             CannotStart(_) | Died(_) | Stopped | Image(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             Store(_) => Self::internal(error),
         }
@@ -144,7 +156,9 @@ impl From<agent::Error> for Problem {
             Gateway(error) => error.into(),
             Memory(error) => error.into(),
             AgentExists(_) | Answered => Self::new(StatusCode::CONFLICT, error),
-            Invalid(_) | Setting(_) => Self::invalid(error),
+            Invalid(_) | Setting(_) | NoSuchUpload(_) => Self::invalid(error),
+            TooLarge(_) => Self::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+            DiskFull(_) => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),
             Interrupted => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             Files(_) | Store(_) => Self::internal(error),
         }
@@ -163,7 +177,7 @@ pub async fn dress(response: Response, style: impl FnOnce(Problem) -> Response) 
     }
     let (mut head, body) = response.into_parts();
     let detail = match String::from_utf8_lossy(&axum::body::to_bytes(body, 64 << 10).await.unwrap_or_default()) {
-        _ if head.status == StatusCode::PAYLOAD_TOO_LARGE => {
+        text if head.status == StatusCode::PAYLOAD_TOO_LARGE && text.contains("length limit") => {
             format!("a request can be at most {} MiB", super::BODY_LIMIT >> 20)
         }
         text if text.is_empty() => head.status.canonical_reason().unwrap_or_default().to_owned(),

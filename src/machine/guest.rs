@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use futures_util::{Stream as FuturesStream, StreamExt};
 use ingle_guest::frame::{self, Frame, Stream};
-use ingle_guest::protocol::{Greeting, JobId, JobSpec, Refusal, Reply, Request, Setup, VERSION};
+use ingle_guest::protocol::{Greeting, JobId, JobSpec, Listing, Refusal, Reply, Request, Setup, Size, VERSION};
 use tokio::sync::watch;
 
 use super::Settings;
@@ -128,6 +128,28 @@ impl Guest {
         }
     }
 
+    pub async fn list_folder(&self, path: &str) -> Result<Listing> {
+        match self.ask(&Request::List { path: path.to_owned() }).await? {
+            Reply::Listing(listing) => Ok(listing),
+            _ => Err(self.out_of_turn()),
+        }
+    }
+
+    pub async fn remove_file(&self, path: &str) -> Result<()> {
+        self.order(&Request::Remove { path: path.to_owned() }).await
+    }
+
+    pub(super) async fn open_terminal(&self, size: Size) -> Result<JobId> {
+        match self.ask(&Request::Terminal { size }).await? {
+            Reply::Terminal { id } => Ok(id),
+            _ => Err(self.out_of_turn()),
+        }
+    }
+
+    pub(super) async fn type_on(&self, id: &JobId, text: String, size: Option<Size>) -> Result<()> {
+        self.order(&Request::Type { id: id.clone(), text, size }).await
+    }
+
     async fn upload<E>(&self, request: &Request, mut content: impl Upload<E>) -> Result<()> {
         let (mut replies, mut frames) = tokio::io::split(self.open(request).await?);
         let send = async {
@@ -228,6 +250,14 @@ impl Download {
             Frame::Data(_, bytes) if !bytes.is_empty() => Ok(Some(bytes)),
             Frame::Message(Reply::Done) => Ok(None),
             _ => Err(self.guest.out_of_turn()),
+        }
+    }
+
+    pub fn into_stream(mut self) -> impl FuturesStream<Item = Result<Bytes>> {
+        async_stream::try_stream! {
+            while let Some(bytes) = self.next().await? {
+                yield bytes.into();
+            }
         }
     }
 

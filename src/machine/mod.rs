@@ -22,6 +22,7 @@ mod pins;
 pub mod record;
 mod settings;
 mod snapshot;
+pub mod terminal;
 mod timing;
 
 use std::collections::{HashMap, HashSet};
@@ -62,6 +63,8 @@ pub enum Error {
     Deleted,
     #[error("the machine no longer has this job: it has stopped since, or the job ended long ago")]
     JobLost,
+    #[error("the terminal is not open")]
+    NoTerminal,
     #[error(transparent)]
     Checkpoint(#[from] CheckpointError),
     #[error(transparent)]
@@ -132,6 +135,7 @@ struct Shared {
     /// A permit for each MiB of the budget.
     memory: Arc<Semaphore>,
     tasks: Mutex<Tasks>,
+    terminals: terminal::Terminals,
 }
 
 #[derive(Default)]
@@ -173,6 +177,7 @@ impl Machines {
             memory: Arc::new(Semaphore::new(options.memory_budget_mib as usize)),
             options,
             tasks: Mutex::default(),
+            terminals: Default::default(),
         }));
         machines.shed_surplus_snapshots().await;
         // One that went down with the server was not wiped then.
@@ -262,6 +267,17 @@ impl Machines {
             state => state,
         };
         Ok(Status { state, queued, failure, image: record.image, settings: record.settings })
+    }
+
+    /// Whether it has a process, or is about to.
+    pub fn is_awake(&self, id: &MachineId) -> bool {
+        let state = lock(&self.0.tasks).handles.get(id).map(|handle| handle.activity.borrow().state);
+        matches!(state, Some(State::Starting | State::Running))
+    }
+
+    /// Refuses if `bytes` more would eat into the disk's reserve.
+    pub fn require_disk(&self, bytes: u64) -> std::io::Result<()> {
+        admission::require_disk(&self.0.setup.machines, bytes, self.0.options.disk_reserve)
     }
 
     /// The size that its disks have now, if it has any. A change of the setting reaches them at the next start.

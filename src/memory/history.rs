@@ -95,7 +95,7 @@ impl Memory {
             };
             let (more_files, mut files) = (differences.len().saturating_sub(MOST_FILES), Vec::new());
             for file in differences.into_iter().take(MOST_FILES) {
-                let lines = lines(&text(file.old)?, &text(file.new)?);
+                let lines = diff(&text(file.old)?, &text(file.new)?);
                 files.push(FileChange {
                     path: file.path,
                     is_new: file.old.is_none(),
@@ -148,7 +148,7 @@ fn describe(repo: &Repo, id: ObjectId) -> io::Result<Commit> {
     })
 }
 
-fn lines(old: &str, new: &str) -> Vec<Line> {
+pub fn diff(old: &str, new: &str) -> Vec<Line> {
     let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(old, new);
     let (mut lines, gap) = (Vec::new(), || Line { kind: LineKind::Gap, pieces: Vec::new() });
     for group in diff.grouped_ops(2) {

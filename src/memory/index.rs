@@ -110,6 +110,17 @@ impl Index {
         db.commit()
     }
 
+    pub fn drop_conversations(&mut self, ids: &[String]) -> Result<()> {
+        self.0.pragma_update(None, "secure_delete", true)?;
+        let db = self.0.transaction()?;
+        for id in ids {
+            db.run("DELETE FROM terms WHERE rowid IN (SELECT id FROM documents WHERE conversation = ?)", [id])?;
+            db.run("DELETE FROM documents WHERE conversation = ?", [id])?;
+            db.run("DELETE FROM conversations WHERE id = ?", [id])?;
+        }
+        db.commit()
+    }
+
     /// The note that a link in the note at `from` leads to.
     pub fn resolve(&self, target: &str, from: &str) -> Result<Option<String>> {
         let (whole, folder) = (key(target), from.rsplit_once('/').unwrap_or_default().0);

@@ -130,8 +130,12 @@ impl Memory {
         self.with(|open| Ok(open.with_index(|index, _| index.conversations().map_err(failed))?)).await
     }
 
+    pub async fn drop_conversations(&self, ids: Vec<String>) -> Result<()> {
+        self.with(move |open| Ok(open.with_index(|index, _| index.drop_conversations(&ids).map_err(failed))?)).await
+    }
+
     /// The best first, after adding `news` to the index.
-    pub async fn search(&self, query: String, limit: u32, news: Vec<Reading>) -> Result<Vec<Hit>> {
+    pub async fn search(&self, query: String, scope: super::Scope, limit: u32, news: Vec<Reading>) -> Result<Vec<Hit>> {
         if query.len() > 4096 {
             return Err(invalid("a question can be at most 4 KiB"));
         }
@@ -140,7 +144,7 @@ impl Memory {
                 for Reading { conversation, title, through, said } in &news {
                     index.add_conversation(conversation, title, *through, said).map_err(failed)?;
                 }
-                index.search(repo, &query, limit)
+                index.search(repo, &query, scope, limit)
             })?)
         })
         .await

@@ -38,8 +38,31 @@ pub struct Hit {
     pub conversation: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Everything,
+    Conversations,
+}
+
+impl Hit {
+    /// The snippet in pieces, each with whether it matched.
+    pub fn marked(&self) -> Vec<(&str, bool)> {
+        let (mut pieces, mut done) = (Vec::new(), 0);
+        for Range { start, end } in self.marks.iter().cloned() {
+            if let Some((before, mark)) =
+                self.snippet.get(done..start.max(done)).zip(self.snippet.get(start.max(done)..end))
+            {
+                pieces.extend([(before, false), (mark, true)]);
+                done = end;
+            }
+        }
+        pieces.push((&self.snippet[done..], false));
+        pieces
+    }
+}
+
 impl Index {
-    pub fn search(&self, repo: &Repo, query: &str, limit: u32) -> io::Result<Vec<Hit>> {
+    pub fn search(&self, repo: &Repo, query: &str, scope: Scope, limit: u32) -> io::Result<Vec<Hit>> {
         let terms = self.terms_of(query).map_err(failed)?;
         if terms.is_empty() {
             return Ok(Vec::new());
@@ -47,10 +70,14 @@ impl Index {
         let any: Vec<_> = terms.iter().map(|term| format!("\"{term}\"")).collect();
         let sql = "SELECT path, title, score, conversation, text FROM (
                 SELECT rowid, -bm25(terms, ?3, 1.0) * iif(rowid < 0, ?4, 1.0) AS score FROM terms WHERE terms MATCH ?1
+                AND (?5 OR EXISTS (SELECT 1 FROM documents WHERE id = terms.rowid AND conversation IS NOT NULL))
                 ORDER BY score DESC, abs(rowid) DESC LIMIT ?2
             ) AS best JOIN documents ON id = best.rowid ORDER BY score DESC";
-        let rows =
-            self.0.all(sql, params![any.join(" OR "), limit, NAME_WEIGHT, RECORD_WEIGHT], |row: &Row| row.try_into());
+        let rows = self.0.all(
+            sql,
+            params![any.join(" OR "), limit, NAME_WEIGHT, RECORD_WEIGHT, scope == Scope::Everything],
+            |row: &Row| row.try_into(),
+        );
         let rows: Vec<_> = rows.map_err(failed)?;
         let notes = repo.reader(repo.head()?.tree);
         let hit = |(path, title, score, conversation, said): (String, _, _, _, Option<String>)| {
@@ -76,10 +103,18 @@ impl Index {
             {
                 terms.insert(own);
             } else {
-                terms.extend(self.nearest(word)?.iter().map(|near| term(near)));
+                // In a question, a word is taken to be whole.
+                let completions = if all.len() == 1 { self.completions(word)? } else { Vec::new() };
+                terms.extend(self.nearest(word)?.iter().chain(&completions).map(|near| term(near)));
             }
         }
         Ok(terms)
+    }
+
+    /// The words that one which is in no note may be the start of.
+    fn completions(&self, start: &str) -> Result<Vec<String>> {
+        let sql = "SELECT word FROM words WHERE word > ?1 AND word < ?1 || char(1114111) AND length(?1) >= 3 ORDER BY length(word) LIMIT 3";
+        self.0.all(sql, [start], value)
     }
 
     /// The words that one which is in no note may be a slip for.

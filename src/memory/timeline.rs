@@ -128,7 +128,8 @@ impl Memory {
         let records: Vec<_> = texts.iter().take(LONGEST_INPUT / share).map(|text| start_of(text, share)).collect();
         let preamble =
             Preamble { system: include_str!("../../assets/memory/condense.md").to_owned(), tools: Vec::new() };
-        let messages = vec![Message::User(format!("The period: {}\n\n{}", period.title, records.join("\n\n")))];
+        let messages =
+            vec![Message::User(format!("The period: {}\n\n{}", period.title, records.join("\n\n")), Vec::new())];
         let account = Account { owner: self.subject.owner.clone(), agent: self.subject.agent.clone() };
         let call = Completion {
             account: &account,

@@ -4,6 +4,7 @@
 
 mod client;
 mod failure;
+mod price;
 mod prompt;
 mod provider;
 mod quirks;
@@ -18,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::client::Endpoint;
 use self::failure::{Cause, Failure};
+pub use self::price::{Price, Priced};
 pub use self::prompt::{Call, CallResult, Delta, Image, Message, Part, Preamble, Prompt, Reply, Stop, ToolSpec, Usage};
 pub use self::provider::{BaseUrl, Kind, ModelRef, NewProvider, Provider};
 use self::quirks::Quirks;
@@ -39,6 +41,8 @@ pub enum Error {
     MalformedKey,
     #[error("a stored key is never sent to another server. Enter the key again with the new address")]
     KeyNeeded,
+    #[error("a price is a number of US dollars for a million tokens, from 0 to 10,000")]
+    BadPrice,
     #[error("the key of {0} must be entered again: {1}")]
     LostKey(Name, WrongKey),
     #[error("the conversation does not fit in the model's context window: {0}")]
@@ -156,7 +160,7 @@ impl Models {
         let call_bytes: usize =
             finished.iter().flat_map(|(parts, _)| prompt::calls_of(parts)).map(|call| call.arguments.len()).sum();
         let usage = usage::settle(reported, finished.is_some(), sent_bytes, streamed_bytes + text.len() + call_bytes);
-        self.record(call.account, call.model, usage).await?;
+        let usage = self.record(call.account, call.model, usage).await?;
         Ok(match (streamed, finished) {
             (None, _) => Ok(reply(vec![Part::Text { text, native: None }], Stop::Cancelled, usage)),
             (Some(_), Some((parts, stop))) => Ok(reply(with_sound_calls(parts, &call.prompt), stop, usage)),
@@ -172,11 +176,11 @@ async fn test(endpoint: &Endpoint) -> Result<Vec<String>, Error> {
 }
 
 fn images<'a>(prompt: &'a Prompt) -> impl Iterator<Item = &'a Image> {
-    let results = prompt
-        .messages
-        .iter()
-        .filter_map(|message| if let Message::Results(results) = message { Some(results) } else { None });
-    results.flatten().filter_map(|result| result.image.as_ref())
+    prompt.messages.iter().flat_map(|message| match message {
+        Message::User(_, images) => images.iter().collect(),
+        Message::Results(results) => results.iter().filter_map(|result| result.image.as_ref()).collect(),
+        Message::Assistant { .. } => Vec::new(),
+    })
 }
 
 /// Gives each call an id and a name that every provider will take back, and its arguments at least a `{}`.

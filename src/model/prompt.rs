@@ -26,7 +26,7 @@ pub struct Prompt<'a> {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Message {
-    User(String),
+    User(String, Vec<Image>),
     /// `origin` is the [`Reply::origin`] of these parts.
     Assistant {
         origin: String,
@@ -157,6 +157,16 @@ pub struct Usage {
     pub cache_write_tokens: u32,
     /// The provider did not report them all, and sizes stand in.
     pub estimated: bool,
+    /// In millionths of a US dollar. Null if the model has no price.
+    #[serde(default)]
+    pub cost: Option<u32>,
+}
+
+impl Usage {
+    pub fn tokens(&self) -> u64 {
+        let counts = [self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens];
+        counts.into_iter().map(u64::from).sum()
+    }
 }
 
 /// A reply as it is being made.

@@ -191,6 +191,13 @@ impl Models {
         Ok(())
     }
 
+    /// The member's agents can't use it from their next call on.
+    pub async fn withhold(&self, granter: &UserId, name: &str, member: &UserId) -> Result<(), Error> {
+        let values = (self.provider(granter, name).await?.id, member.clone());
+        let sql = "DELETE FROM provider_grants WHERE provider_id = ? AND user_id = ?";
+        Ok(self.0.store.write(move |db| db.run(sql, values)).await.map(drop)?)
+    }
+
     pub async fn providers(&self, user: &UserId) -> Result<Vec<Provider>, Error> {
         let user = user.clone();
         let rows = self.0.store.read(move |db| db.all(&format!("{USABLE} ORDER BY name"), [user], parse)).await?;

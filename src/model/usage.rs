@@ -2,7 +2,7 @@
 
 use rusqlite::params;
 
-use super::{Error, ModelRef, Models, Usage};
+use super::{Error, ModelRef, Models, Usage, price};
 use crate::ids::{AgentId, UserId};
 use crate::store::{Sql, Time};
 
@@ -20,6 +20,9 @@ pub struct UsageTotals {
     pub output_tokens: i64,
     pub cache_read_tokens: i64,
     pub cache_write_tokens: i64,
+    /// In millionths of a US dollar, of the calls whose model had a price.
+    #[serde(default)]
+    pub cost: Option<i64>,
 }
 
 /// Fills in what the provider did not report, at the usual four bytes for a token.
@@ -40,10 +43,12 @@ pub(super) fn settle(reported: Option<Usage>, finished: bool, sent_bytes: usize,
 }
 
 impl Models {
-    pub(super) async fn record(&self, account: &Account, model: &ModelRef, usage: Usage) -> Result<(), Error> {
+    /// Returns the usage with its cost.
+    pub(super) async fn record(&self, account: &Account, model: &ModelRef, usage: Usage) -> Result<Usage, Error> {
         let (Account { owner, agent }, model) = (account.clone(), model.clone());
-        let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, estimated } = usage;
+        let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, estimated, .. } = usage;
         let insert = self.0.store.write(move |db| {
+            let cost = price::of(db, &model)?.map(|price| price.cost(usage));
             let values = params![
                 Time::now(),
                 owner,
@@ -53,21 +58,23 @@ impl Models {
                 output_tokens,
                 cache_read_tokens,
                 cache_write_tokens,
-                estimated
+                estimated,
+                cost
             ];
-            db.run("INSERT INTO usage VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
+            db.run("INSERT INTO usage VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values)?;
+            Ok(Usage { cost, ..usage })
         });
-        Ok(insert.await.map(drop)?)
+        Ok(insert.await?)
     }
 
     pub async fn usage(&self, account: &Account) -> Result<UsageTotals, Error> {
         let values = (account.owner.clone(), account.agent.clone());
         let sql =
-            "SELECT count(*), sum(input_tokens), sum(output_tokens), sum(cache_read_tokens), sum(cache_write_tokens)
-            FROM usage WHERE owner_id = ? AND agent_id = ? GROUP BY agent_id";
+            "SELECT count(*), sum(input_tokens), sum(output_tokens), sum(cache_read_tokens), sum(cache_write_tokens),
+            sum(cost)            FROM usage WHERE owner_id = ? AND agent_id = ? GROUP BY agent_id";
         let parse = |row: &rusqlite::Row| {
-            let (calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens) = row.try_into()?;
-            Ok(UsageTotals { calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens })
+            let (calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost) = row.try_into()?;
+            Ok(UsageTotals { calls, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cost })
         };
         Ok(self.0.store.read(move |db| db.first(sql, values, parse)).await?.unwrap_or_default())
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use columns::{Json, Time};
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 /// Numbered from 1 by position. A released migration is never edited.
 const MIGRATIONS: &[&str] = &[
@@ -20,6 +20,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/002_timings.sql"),
     include_str!("migrations/003_gateway.sql"),
     include_str!("migrations/004_memory.sql"),
+    include_str!("migrations/005_phone.sql"),
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +46,7 @@ impl Error {
 pub struct Store {
     writer: Worker,
     reader: Worker,
+    commits: watch::Sender<()>,
 }
 
 impl Store {
@@ -55,7 +57,7 @@ impl Store {
         migrate(&mut writer)?;
         let reader = connect(path)?;
         reader.pragma_update(None, "query_only", true)?;
-        Ok(Self { writer: Worker::start(writer), reader: Worker::start(reader) })
+        Ok(Self { writer: Worker::start(writer), reader: Worker::start(reader), commits: watch::Sender::default() })
     }
 
     /// For looking at a database that a server may be using. It is neither migrated nor written.
@@ -64,7 +66,7 @@ impl Store {
         connection.pragma_update(None, "query_only", true)?;
         version(&connection)?;
         let worker = Worker::start(connection);
-        Ok(Self { writer: worker.clone(), reader: worker })
+        Ok(Self { writer: worker.clone(), reader: worker, commits: watch::Sender::default() })
     }
 
     /// The first fault that SQLite finds in the file, if it finds any.
@@ -79,7 +81,7 @@ impl Store {
         &self,
         query: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        self.reader.transact(TransactionBehavior::Deferred, query).await
+        self.reader.transact(TransactionBehavior::Deferred, query, None).await
     }
 
     /// Commits if `change` succeeds, even when the caller has stopped waiting.
@@ -87,7 +89,12 @@ impl Store {
         &self,
         change: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        self.writer.transact(TransactionBehavior::Immediate, change).await
+        self.writer.transact(TransactionBehavior::Immediate, change, Some(self.commits.clone())).await
+    }
+
+    /// Changes after every write, for whoever would otherwise poll.
+    pub fn commits(&self) -> watch::Receiver<()> {
+        self.commits.subscribe()
     }
 }
 
@@ -112,6 +119,7 @@ impl Worker {
         &self,
         behavior: TransactionBehavior,
         body: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
+        listeners: Option<watch::Sender<()>>,
     ) -> Result<T, Error> {
         let (reply, outcome) = oneshot::channel();
         let work = move |connection: &mut Connection| {
@@ -119,6 +127,7 @@ impl Worker {
                 let value = body(&transaction)?;
                 transaction.commit().map(|()| value)
             }));
+            listeners.inspect(|listeners| listeners.send_replace(()));
         };
         self.0.send(Box::new(work)).map_err(|_| Error::Gone)?;
         Ok(outcome.await.map_err(|_| Error::Gone)??)

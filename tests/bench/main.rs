@@ -167,6 +167,10 @@ async fn sleepers(server: &Server) {
     };
     let before = ticks();
     tokio::time::sleep(WATCH).await;
-    let (used, children) = ((ticks() - before) * 10, server.descendants().len());
-    println!("{SLEEPERS} agents asleep: {}; {children} child process, {used} ms of CPU in {WATCH:?}", memory(server));
+    let (used, children) = ((ticks() - before) * 10, server.descendants());
+    let children: Vec<_> = children.iter().map(|(_, name)| name).collect();
+    println!(
+        "{SLEEPERS} agents asleep: {}; child processes {children:?}, {used} ms of CPU in {WATCH:?}",
+        memory(server)
+    );
 }

@@ -57,7 +57,7 @@ fn path(number: usize) -> String {
 
 pub async fn run(notes: usize) {
     println!("a memory of {notes} notes:");
-    let (server, mut words) = (Server::with_agent().await, Words(1));
+    let (mut server, mut words) = (Server::with_agent().await, Words(1));
     let folder = server.scratch().join("notes");
     (0..notes).for_each(|number| put(&folder, &path(number), words.note(number)));
     household().iter().for_each(|(path, text, _)| put(&folder, path, text));
@@ -77,7 +77,10 @@ pub async fn run(notes: usize) {
         );
     }
     put(server.scratch(), "commits", stream);
+    // The server would pack the repository from under git.
+    server.signal(nix::sys::signal::Signal::SIGTERM).await;
     on_host(&format!("git -C {} fast-import --quiet <{}/commits", repository.display(), server.scratch().display()));
+    server.serve().await;
     server.post(&format!("{MEMORY}/tidy"), Value::Null).await;
 
     let (mut commits, mut searches, mut syncs) = (Vec::new(), Vec::new(), Vec::new());

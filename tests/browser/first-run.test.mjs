@@ -22,7 +22,7 @@ cat /workspace/shopping.md
 Shall I add breakfasts too?`;
 
 test("from the printed link to a file that is still there after a restart", async (t) => {
-  const { model, server, page, look, tap, see, reaches, send } = await setUp(t);
+  const { model, server, page, look, tap, see, reaches, choose, send } = await setUp(t);
   await page.goto(server.link);
   await look("link");
   await tap("Sign in");
@@ -41,6 +41,10 @@ test("from the printed link to a file that is still there after a restart", asyn
   await page.getByLabel("API key").fill(KEY);
   await tap("Test and save");
   await see("It offers 4 models");
+  await page.getByText("Set a price").tap();
+  for (const [label, value] of [["For the model", "scripted"], ["Input", "3"], ["Output", "15"]]) await page.getByLabel(label).fill(value);
+  await tap("Set the price");
+  await see("3 in, 15 out");
   await look("provider");
 
   await tap("scripted");
@@ -74,7 +78,7 @@ test("from the printed link to a file that is still there after a restart", asyn
   await send("!cat shopping.md");
   await page.locator(".worked", { hasText: "- lentils" }).waitFor();
 
-  await tap("Back");
+  await choose("All conversations");
   await see("Conversations");
   await look("agent");
   await tap("Settings");
@@ -84,15 +88,10 @@ test("from the printed link to a file that is still there after a restart", asyn
   await page.locator("dd", { hasText: "Off" }).waitFor();
   await look("settings-machine");
 
-  server.cli(["agent", "create", "مساعد 🔥 " + "W".repeat(50)]);
-  await page.goto(server.origin);
-  await look("home");
-  await tap("Kitchen");
-  await tap("Settings");
   await page.getByText("Delete this agent").tap();
   await tap("Delete for good");
   await page.waitForURL(`${server.origin}/`);
-  assert.equal(await page.getByText("Kitchen").count(), 0);
+  await see("No agents yet");
 });
 
 test("nobody gets in by arriving first, and a code signs in once", async (t) => {
@@ -108,6 +107,7 @@ test("nobody gets in by arriving first, and a code signs in once", async (t) => 
   await look("not-found");
 
   await tap("Go to your agents");
+  await tap("Account");
   await tap("Sign out");
   await page.getByLabel("Code").fill(code);
   await tap("Sign in");

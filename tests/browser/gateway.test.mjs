@@ -61,7 +61,7 @@ test("a tool is set to ask, and its question is answered from the inbox", async 
   await look("approval-tool");
   await page.goto(server.origin);
   await look("home-approval");
-  await tap("1 approval waits for you");
+  await page.goto(`${server.origin}/approvals`);
   await see("<b>ran</b>");
   await look("inbox");
   await tap("Allow once");
@@ -72,7 +72,7 @@ test("a tool is set to ask, and its question is answered from the inbox", async 
 });
 
 test("a secret that the agent asks for is typed into a form, and is on no page afterwards", async (t) => {
-  const { server, model, page, look, tap, see, send } = await setUpAgent(t);
+  const { server, model, page, look, tap, see, choose, send } = await setUpAgent(t);
   const value = "canary-typed-on-a-phone";
   const address = await serve(t, ({ headers }) => (headers.authorization === `Bearer ${value}` ? "The lights are on" : "No"));
   server.cli(["egress", "allow", "Ada", "hub.home", "--to", address]);
@@ -88,7 +88,7 @@ test("a secret that the agent asks for is typed into a form, and is on no page a
   assert.match(await page.content(), /The lights are on/);
   assert.ok(!(await page.content()).includes(value));
 
-  await tap("Settings");
+  await choose("Settings");
   await tap("Secrets");
   await page.getByText("Add a secret").tap();
   await page.getByLabel("Name").fill("GITHUB_TOKEN");

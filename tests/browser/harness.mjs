@@ -1,6 +1,7 @@
 // A real server, the scripted model, and Chromium at the size of a phone.
 //
-// With INGLE_SCREENSHOTS set to a folder, every screen that a test looks at is saved there, light and dark.
+// With INGLE_SCREENSHOTS set to a folder, every screen that a test looks at is saved there: at 360, 390 and 1280 px, light
+// and dark.
 
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
@@ -10,11 +11,12 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { createInterface } from "node:readline";
 
-import axe from "axe-core";
 import { chromium } from "playwright-core";
 
+import { openDevice } from "./device.mjs";
+
 const target = process.env.INGLE_TEST_TARGET ?? resolve(import.meta.dirname, "../../target");
-const binary = join(target, "debug/ingle");
+const binary = process.env.INGLE_TEST_BINARY ?? join(target, "debug/ingle");
 
 export const KEY = "sk-canary-5f2b91c07d3e";
 export const bash = (command) => ["bash", JSON.stringify({ command })];
@@ -53,6 +55,15 @@ async function startServer(t, variables) {
   let child;
   const server = {
     cli: (args, input = "") => execFileSync(binary, args, { env, input, encoding: "utf8", timeout: 120_000 }).trim(),
+    async api(method, path, body) {
+      server.token ??= server.cli(["token", "create"]);
+      const headers = { authorization: `Bearer ${server.token}`, "content-type": "application/json" };
+      const response = await fetch(`${server.origin}/api/v1${path}`, { method, headers, body: body && JSON.stringify(body) });
+      const text = await response.text();
+      assert.ok(response.ok, text);
+      return text && JSON.parse(text);
+    },
+    data: env.INGLE_DATA,
     async start() {
       child = spawn(binary, ["serve"], { env, stdio: ["ignore", "pipe", "inherit"] });
       return firstLine(child, /http:\/\/localhost:[\w/-]+/);
@@ -68,54 +79,16 @@ async function startServer(t, variables) {
   return server;
 }
 
-/** Nobody is signed in yet. `variables` gives more settings, from the server's scratch folder. */
-export async function setUp(t, { variables, javaScriptEnabled = true } = {}) {
+/** Nobody is signed in yet. `variables` gives more settings, from the server's scratch folder. The rest is for the device. */
+export async function setUp(t, { variables, ...options } = {}) {
   const [model, server] = await Promise.all([startModel(t), startServer(t, variables)]);
   const browser = await chromium.launch({
     executablePath: process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
     args: ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"],
   });
   t.after(() => browser.close());
-  const phone = { viewport: { width: 390, height: 844 }, deviceScaleFactor: 2, isMobile: true, hasTouch: true };
-  const page = await (await browser.newContext({ ...phone, javaScriptEnabled })).newPage();
-  page.setDefaultTimeout(Number(process.env.INGLE_TEST_PATIENCE_MS ?? 60_000));
-
-  const faults = [];
-  page.on("pageerror", (error) => faults.push(error.message));
-  page.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
-  page.on("request", (request) => request.url().startsWith(server.origin) || faults.push(`fetched ${request.url()}`));
-
-  /** Checks what must hold on every screen. */
-  async function look(name) {
-    assert.deepEqual(faults, []);
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 390, `${name} scrolls sideways`);
-    await page.evaluate(axe.source);
-    for (const colorScheme of ["dark", "light"]) {
-      await page.emulateMedia({ colorScheme });
-      const folder = process.env.INGLE_SCREENSHOTS;
-      if (folder) await page.screenshot({ path: join(folder, `${name}-${colorScheme}.png`) });
-      const { violations } = await page.evaluate(() => window.axe.run({ preload: false }));
-      const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-      assert.deepEqual(serious.map(({ id, nodes }) => `${name}, ${colorScheme}: ${id} at ${nodes[0].html}`), []);
-    }
-  }
-
-  const tap = (name) => page.getByRole("button", { name, exact: true }).or(page.getByRole("link", { name })).first().tap();
-  const see = (text) => page.getByText(text).filter({ visible: true }).first().waitFor();
-  const reaches = (state) => page.locator(`#chat[data-state=${state}]`).waitFor();
-
-  async function signIn() {
-    await page.goto(server.link);
-    await tap("Sign in");
-    await page.getByRole("heading", { name: "Agents", exact: true }).waitFor();
-  }
-
-  async function send(text) {
-    await page.getByLabel("Message").fill(text);
-    await tap("Send");
-  }
-
-  return { model, server, page, look, tap, see, reaches, signIn, send };
+  const another = (more) => openDevice(browser, server, more);
+  return { model, server, another, ...(await another(options)) };
 }
 
 /** Signed in, on the page of an agent called Ada that has the scripted model. */

@@ -57,7 +57,7 @@ test("a machine is resized, a smaller disk is refused, and the agent is download
 
 test("a disposable agent is made from the page, and says when it waits for memory", async (t) => {
   const variables = () => ({ INGLE_MEMORY_BUDGET: "1G" });
-  const { server, page, look, tap, see, send } = await setUpAgent(t, { variables });
+  const { server, page, look, tap, see, choose, send } = await setUpAgent(t, { variables });
   server.cli(["agent", "set", "Ada", "--keep-awake"]);
   server.cli(["machine", "start", "Ada"]);
   await page.goto(`${server.origin}/new-agent`);
@@ -68,7 +68,7 @@ test("a disposable agent is made from the page, and says when it waits for memor
   await send("!echo admitted");
   await see("Waiting for another machine");
   await look("queued");
-  await tap("Settings");
+  await choose("Settings");
   await see("Waiting for memory");
   await see("Wiped when it stops");
 });

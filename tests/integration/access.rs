@@ -1,4 +1,4 @@
-//! Who can reach what.
+//! Links, sessions, tokens and grants. `routes.txt` has who can reach each route.
 
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -6,149 +6,14 @@ use serde_json::{Value, json};
 use crate::support::model::say;
 use crate::support::*;
 
-/// Signs in with a new link, and returns the cookie.
-async fn sign_in(server: &Server, user: &str) -> String {
-    let link = server.cli(&["link", user, "--json"]).await.json();
-    let path = format!("/sign-in/{}", link["url"].as_str().unwrap().rsplit('/').next().unwrap());
-    let response = server.anonymous(Method::POST, &path).send().await.unwrap();
-    response.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap().to_owned()
-}
-
-/// A server on which the member `alice` owns the agent `ada`, and a conversation whose id is returned.
-async fn alices_server() -> (Server, String) {
+/// A server on which the member `alice` owns the agent `ada`, and a conversation.
+async fn alices_server() -> Server {
     let server = Server::start().await;
     server.cli(&["user", "add", "alice"]).await.ok();
     server.cli(&["user", "add", "mallory"]).await.ok();
     server.cli(&["agent", "create", "ada", "--owner", "alice"]).await.ok();
-    let id = server.cli(&["--as", "alice", "ask", "ada", "Private words", "--detach"]).await.ok();
-    (server, id.trim().to_owned())
-}
-
-async fn alices_approval(server: &Server) -> String {
-    let ask = ["tools", "secret", "request", "TOKEN", "--host", "example.com", "--reason", "Private words"];
-    server.cli(&[&["--as", "alice", "exec", "ada", "--"][..], &ask].concat()).await.ok();
-    server.cli(&["--as", "alice", "approval", "list", "--json"]).await.json()[0]["id"].as_str().unwrap().to_owned()
-}
-
-#[tokio::test]
-async fn every_api_route_needs_a_token_and_shows_nothing_of_another_user() {
-    let (server, conversation) = alices_server().await;
-    let approval = alices_approval(&server).await;
-    let token = async |user| server.cli(&["token", "create", user]).await.ok().trim().to_owned();
-    let (alice, mallory) = (token("alice").await, token("mallory").await);
-    let description: Value =
-        server.anonymous(Method::GET, "/api/v1/openapi.json").send().await.unwrap().json().await.unwrap();
-    assert!(description["paths"].as_object().unwrap().len() > 20);
-
-    for (template, operations) in description["paths"].as_object().unwrap() {
-        let path = template
-            .replace("{agent}", "ada")
-            .replace("{conversation}", &conversation)
-            .replace("{approval}", &approval)
-            .replace("{seq}", "1")
-            .replace(['{', '}'], "");
-        for method in operations.as_object().unwrap().keys() {
-            let request = || {
-                server
-                    .anonymous(method.to_uppercase().parse().unwrap(), &format!("/api/v1{path}?path=x"))
-                    .json(&if path.ends_with("/answer") { json!({"answer": "no"}) } else { json!({}) })
-            };
-            let stranger = request().bearer_auth("ingle_guess").send().await.unwrap();
-            assert_eq!(
-                (stranger.status().as_u16(), stranger.headers()["content-type"].to_str().unwrap()),
-                (401, "application/problem+json")
-            );
-
-            let is_alices = ["{agent}", "{conversation}", "{approval}"].iter().any(|part| template.contains(part));
-            let is_for_admins = ["/users", "/image", "/search-service"].iter().any(|start| path.starts_with(start))
-                || (path.starts_with("/providers") && method != "get");
-            for (who, token) in [("mallory", &mallory), ("admin", &server.token)] {
-                if !is_alices && who == "admin" {
-                    continue;
-                }
-                let response = request().bearer_auth(token).send().await.unwrap();
-                match response.status().as_u16() {
-                    status if is_alices => assert_eq!(status, 404, "{who}: {method} {path}"),
-                    status if is_for_admins => assert_eq!(status, 403, "{who}: {method} {path}"),
-                    _ => assert!(!response.text().await.unwrap().contains("\"ada\""), "{who}: {method} {path}"),
-                }
-            }
-        }
-    }
-    let events =
-        server.anonymous(Method::GET, &format!("/api/v1/conversations/{conversation}/events")).bearer_auth(alice);
-    assert_has(events.send().await.unwrap().text().await.unwrap(), "Private words");
-}
-
-#[tokio::test]
-async fn pages_need_a_session_and_show_nothing_of_another_user() {
-    let (server, conversation) = alices_server().await;
-    let (alice, mallory, admin) =
-        (sign_in(&server, "alice").await, sign_in(&server, "mallory").await, sign_in(&server, "admin").await);
-    let conversation = format!("/conversations/{conversation}");
-    let approval = alices_approval(&server).await;
-    let table = [
-        (Method::GET, "/approvals".to_owned(), [303, 200, 200, 200]),
-        (Method::POST, "/approvals".to_owned(), [303, 404, 404, 303]),
-        (Method::GET, "/search-service".to_owned(), [303, 403, 200, 403]),
-        (Method::POST, "/search-service".to_owned(), [303, 403, 303, 403]),
-        (Method::GET, "/agents/ada/network".to_owned(), [303, 404, 404, 200]),
-        (Method::POST, "/agents/ada/network".to_owned(), [303, 404, 404, 403]),
-        (Method::GET, "/agents/ada/secrets".to_owned(), [303, 404, 404, 200]),
-        (Method::POST, "/agents/ada/secrets".to_owned(), [303, 404, 404, 422]),
-        (Method::GET, "/agents/ada/tools".to_owned(), [303, 404, 404, 200]),
-        (Method::POST, "/agents/ada/tools".to_owned(), [303, 404, 404, 422]),
-        (Method::GET, "/agents/ada/memory".to_owned(), [303, 404, 404, 200]),
-        (Method::GET, "/agents/ada/memory/note?path=README.md".to_owned(), [303, 404, 404, 200]),
-        (Method::GET, "/agents/ada/memory/edit".to_owned(), [303, 404, 404, 200]),
-        (Method::POST, "/agents/ada/memory/edit".to_owned(), [303, 404, 404, 422]),
-        (Method::GET, "/agents/ada/memory/history".to_owned(), [303, 404, 404, 200]),
-        (Method::GET, "/agents/ada/memory/settings".to_owned(), [303, 404, 404, 200]),
-        (Method::GET, "/agents/ada/memory/bundle".to_owned(), [303, 404, 404, 200]),
-        (Method::POST, "/agents/ada/memory/import".to_owned(), [303, 404, 404, 422]),
-        (Method::POST, "/agents/ada/memory/remote".to_owned(), [303, 404, 404, 403]),
-        (Method::POST, "/agents/ada/memory/forget".to_owned(), [303, 404, 404, 422]),
-        (Method::POST, "/agents/ada/memory/undo".to_owned(), [303, 404, 404, 422]),
-        (Method::GET, "/".to_owned(), [303, 200, 200, 200]),
-        (Method::GET, "/providers".to_owned(), [303, 403, 200, 403]),
-        (Method::GET, "/new-provider".to_owned(), [303, 403, 200, 403]),
-        (Method::GET, "/agents/ada".to_owned(), [303, 404, 404, 200]),
-        (Method::GET, "/agents/ada/settings".to_owned(), [303, 404, 404, 200]),
-        (Method::GET, "/agents/ada/checkpoints".to_owned(), [303, 404, 404, 200]),
-        (Method::GET, conversation.clone(), [303, 404, 404, 200]),
-        (Method::GET, format!("{conversation}/stream"), [303, 404, 404, 200]),
-        (Method::POST, conversation.clone(), [303, 404, 404, 303]),
-        (Method::POST, format!("{conversation}/stop"), [303, 404, 404, 303]),
-        (Method::POST, "/agents/ada/machine/wake".to_owned(), [303, 404, 404, 202]),
-        (Method::POST, "/agents/ada/machine/start".to_owned(), [303, 404, 404, 303]),
-        (Method::POST, "/agents/ada/machine/size".to_owned(), [303, 404, 404, 422]),
-        (Method::GET, "/agents/ada/export".to_owned(), [303, 404, 404, 200]),
-        (Method::POST, "/agents/ada/machine/suspend".to_owned(), [303, 404, 404, 303]),
-        (Method::POST, "/agents/ada/machine/stop".to_owned(), [303, 404, 404, 303]),
-        (Method::POST, "/agents/ada/delete".to_owned(), [303, 404, 404, 303]),
-        (Method::GET, "/api/v1/agents".to_owned(), [401, 401, 401, 401]),
-    ];
-    for (method, path, statuses) in table {
-        for (cookie, status) in ["", &mallory, &admin, &alice].into_iter().zip(statuses) {
-            let response = server
-                .anonymous(method.clone(), &path)
-                .header("cookie", cookie)
-                .form(&[
-                    ("text", "Hi"),
-                    ("id", &approval),
-                    ("answer", "no"),
-                    ("host", "hub.home"),
-                    ("to", "127.0.0.1:1"),
-                ])
-                .send()
-                .await
-                .unwrap();
-            assert_eq!(response.status(), status, "{method} {path} with {cookie:?}");
-            if cookie != alice {
-                assert!(!response.text().await.unwrap().contains("Private words"), "{path}");
-            }
-        }
-    }
+    server.cli(&["--as", "alice", "ask", "ada", "Private words", "--detach"]).await.ok();
+    server
 }
 
 #[tokio::test]
@@ -176,7 +41,7 @@ async fn a_link_is_spent_by_its_button_and_not_by_a_look_and_the_session_lasts()
 #[tokio::test]
 async fn another_site_can_link_to_ingle_and_do_nothing_else() {
     let server = Server::with_agent().await;
-    let cookie = sign_in(&server, "admin").await;
+    let cookie = server.sign_in("admin").await;
     for (method, headers, status) in [
         (Method::POST, &[("sec-fetch-site", "cross-site"), ("sec-fetch-dest", "document")][..], 403),
         (Method::POST, &[("sec-fetch-site", "same-site")], 403),
@@ -198,7 +63,7 @@ async fn another_site_can_link_to_ingle_and_do_nothing_else() {
 
 #[tokio::test]
 async fn a_token_works_from_elsewhere_but_not_as_another_user_and_not_once_revoked() {
-    let (server, _) = alices_server().await;
+    let server = alices_server().await;
     let remote = async |arguments: &[&str]| {
         run(Server::new().command(arguments).env("INGLE_TOKEN", &server.token).args(["--url", &server.url]), b"").await
     };
@@ -218,7 +83,7 @@ async fn a_token_works_from_elsewhere_but_not_as_another_user_and_not_once_revok
 
 #[tokio::test]
 async fn a_member_uses_a_provider_only_once_it_is_granted() {
-    let ((server, _), model) = (alices_server().await, model::Model::start().await);
+    let (server, model) = (alices_server().await, model::Model::start().await);
     server.add_provider("test", "anthropic", &model).await;
     assert_has(
         server.cli(&["--as", "mallory", "agent", "create", "x", "--model", "test/scripted"]).await.failure(),
@@ -227,6 +92,8 @@ async fn a_member_uses_a_provider_only_once_it_is_granted() {
     server.cli(&["agent", "create", "x", "--owner", "mallory", "--model", "test/scripted"]).await.ok();
     model.script([say("Granted.")]);
     assert_eq!(server.cli(&["--as", "mallory", "ask", "x", "Hi"]).await.ok(), "Granted.\n");
+    server.cli(&["provider", "withhold", "test", "mallory"]).await.ok();
+    assert_has(server.cli(&["--as", "mallory", "ask", "x", "Hi"]).await.failure(), "no provider called test");
 }
 
 #[tokio::test]

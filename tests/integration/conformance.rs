@@ -10,6 +10,7 @@ use tokio::io::AsyncBufReadExt;
 
 use crate::support::internet::{Internet, Site};
 use crate::support::model::{KEY, bash, call, say};
+use crate::support::terminal::Terminal;
 use crate::support::*;
 
 macro_rules! in_one_machine {
@@ -37,6 +38,8 @@ in_one_machine!(a_machine_runs_jobs_and_moves_files:
     a_job_dies_with_the_exec_that_it_is_tied_to,
     a_finished_job_may_leave_a_process_and_orphans_are_reaped,
     files_stream_in_and_out,
+    folders_are_listed_and_files_removed,
+    a_terminal_has_job_control_a_size_and_outlives_its_viewer,
     an_upload_that_is_cut_off_changes_nothing,
 );
 
@@ -332,4 +335,48 @@ async fn freed_memory_goes_back_to_the_host(server: &Server) {
     server.sh("rm /dev/shm/ballast").await.ok();
     until("the VMM has shrunk", async || resident_mib() < laden - 50).await;
     eprintln!("the VMM went from {laden} MiB to {} MiB", resident_mib());
+}
+
+async fn folders_are_listed_and_files_removed(server: &Server) {
+    server
+        .sh("mkdir -p list/z; cd list; printf abc >'a b'; ln -s z link; ln -s nowhere Broken; mkfifo pipe")
+        .await
+        .ok();
+    let listed = async || {
+        let files = server.get("/agents/ada/folder?path=list").await["files"].clone();
+        files
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|file| {
+                format!("{}{}", file["name"].as_str().unwrap(), if file["is_folder"] == true { "/" } else { "" })
+            })
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(listed().await, ["link/", "z/", "a b", "Broken", "pipe"]);
+    for (path, status) in [("list", 422), ("list/link", 204), ("list/a%20b", 204), ("list/none", 404)] {
+        assert_eq!(
+            server.call(Method::DELETE, &format!("/agents/ada/file?path={path}"), Value::Null).await.0,
+            status,
+            "{path}"
+        );
+    }
+    assert_eq!(listed().await, ["z/", "Broken", "pipe"]);
+}
+
+async fn a_terminal_has_job_control_a_size_and_outlives_its_viewer(server: &Server) {
+    let mut terminal = Terminal::open(server).await;
+    terminal.enter("kept=$((6 * 7)); stty size; tty\r", "/dev/pts/").await;
+    terminal.shows("20 60").await;
+    terminal.enter("(echo wait$kept; exec sleep 1000)\r", "wait42").await;
+    drop(terminal);
+
+    let mut terminal = Terminal::open(server).await;
+    terminal.shows("wait42").await;
+    terminal.enter("\x1a", "Stopped").await;
+    server.post("/agents/ada/terminal", json!({"window": {"rows": 30, "columns": 70}})).await;
+    terminal.enter("echo $kept $(stty size)\r", "42 30 70").await;
+    server.expect(Method::DELETE, "/agents/ada/terminal", Value::Null).await;
+    while terminal.next().await["kind"] != "ended" {}
+    assert_eq!(server.sh("pgrep -f 'sleep 100[0]'").await.code, 1);
 }

@@ -22,7 +22,7 @@ async fn thinking_is_shown_and_sent_back_and_usage_is_recorded() {
             (vec!["1\n", "2\n"], "Two.", &json!("First"))
         );
         assert_has(model.last_request(), proof);
-        let usage = json!({"calls": 3, "input_tokens": 120, "output_tokens": 30, "cache_read_tokens": 180, "cache_write_tokens": 0});
+        let usage = json!({"calls": 3, "input_tokens": 120, "output_tokens": 30, "cache_read_tokens": 180, "cache_write_tokens": 0, "cost": null});
         assert_eq!(server.get("/agents/ada/usage").await, usage, "{kind}");
 
         let events = server.next_turn(&conversation, "Bye").await;

@@ -260,6 +260,19 @@ impl Server {
         self.http.request(method, format!("{}{path}", self.url))
     }
 
+    /// Opens a sign-in link and taps its button. Returns the cookie, and where it leads.
+    pub async fn redeem(&self, link: &Value) -> (String, String) {
+        let path = format!("/sign-in/{}", link["url"].as_str().unwrap().rsplit('/').next().unwrap());
+        let response = self.anonymous(Method::POST, &path).send().await.unwrap();
+        let header = |name| response.headers()[name].to_str().unwrap().split(';').next().unwrap().to_owned();
+        (header("set-cookie"), header("location"))
+    }
+
+    /// Returns the cookie.
+    pub async fn sign_in(&self, user: &str) -> String {
+        self.redeem(&self.cli(&["link", user, "--json"]).await.json()).await.0
+    }
+
     pub fn api(&self, method: Method, path: &str) -> RequestBuilder {
         self.anonymous(method, &format!("/api/v1{path}")).bearer_auth(&self.token)
     }

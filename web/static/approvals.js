@@ -1,34 +1,34 @@
-// The approval cards under a conversation.
+// Approval cards: under a conversation, on the home page and in the inbox.
 
-import { post, reportFailure } from "./composer.js";
-import { one } from "./dom.js";
-
-const cards = one("#approvals", HTMLElement);
+import { whenLooking } from "./attention.js";
+import { parse } from "./dom.js";
+import { post } from "./net.js";
+import { on, want } from "./stream.js";
 
 /**
  * Replaces the cards, without losing what has been typed or unticked in them.
- * @param {string} html Rendered and escaped by the server.
+ * @param {HTMLElement} place
+ * @param {string} html
  */
-export function showApprovals(html) {
-  const template = document.createElement("template");
-  template.innerHTML = html;
-  const unticked = new Set([...cards.querySelectorAll("input")].filter((box) => box.type === "checkbox" && !box.checked).map((box) => box.value));
-  const fresh = new Map([...template.content.children].map((card) => [card.getAttribute("id"), card]));
+function show(place, html) {
+  const unticked = new Set([...place.querySelectorAll("input")].filter((box) => box.type === "checkbox" && !box.checked).map((box) => box.value));
+  const fresh = new Map([...parse(html).children].map((card) => [card.getAttribute("id"), card]));
 
-  for (const old of [...cards.children]) {
+  for (const old of [...place.children]) {
     const id = old.getAttribute("id");
     const card = fresh.get(id);
     fresh.delete(id);
     if (!card) old.remove();
-    else if (!card.isEqualNode(old)) old.replaceWith(card);
+    else if (!card.isEqualNode(old) && !old.querySelector("[type=password]")) old.replaceWith(card);
   }
-  cards.append(...fresh.values());
-  for (const box of cards.querySelectorAll("input")) if (unticked.has(box.value)) box.checked = false;
+  place.append(...fresh.values());
+  for (const box of place.querySelectorAll("input")) if (unticked.has(box.value)) box.checked = false;
 }
 
-cards.addEventListener("submit", (event) => {
-  const { target: form, submitter } = event;
-  if (!(form instanceof HTMLFormElement)) return;
-  event.preventDefault();
-  void reportFailure(() => post(form, submitter));
-});
+const cards = document.getElementById("approvals");
+if (cards) on("approvals", ({ html }) => show(cards, html));
+if (cards && "everyones" in cards.dataset) {
+  want("approvals");
+  const markSeen = () => post("/approvals/seen").catch(() => {});
+  on("approvals", ({ html }) => html && whenLooking(markSeen));
+}

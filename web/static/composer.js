@@ -1,94 +1,114 @@
-// The message box: it grows with its text, and keeps that text until the server has it.
+// The message box. It grows with its text, and keeps that until the outbox has it.
 
+import { attach, attachments, detach } from "./attachments.js";
 import { one } from "./dom.js";
+import { attempt } from "./net.js";
+import { enqueue, hooks } from "./outbox.js";
 
 const WAKE_EVERY_MS = 30_000;
 
-/**
- * Posts a form without leaving the page. Throws an error that is worded for the user.
- * @param {HTMLFormElement} form
- * @param {HTMLElement | null} [button] The one that was pressed.
- * @returns {Promise<Response>}
- */
-export async function post(form, button) {
-  const body = new URLSearchParams([...new FormData(form, button)].map(([name, value]) => [name, String(value)]));
-  return accepted(form.action, body);
+export const form = one("#composer", HTMLFormElement);
+export const box = one("#composer textarea", HTMLTextAreaElement);
+const picker = one("#composer [type=file]", HTMLInputElement);
+const agent = form.dataset.agent ?? "";
+const draftKey = `draft ${location.pathname}`;
+
+function resize() {
+  // Its wrapper holds the height meanwhile, or the conversation above would be scrolled by the measuring.
+  const wrapper = /** @type {HTMLElement} */ (box.parentElement);
+  wrapper.style.minHeight = `${wrapper.offsetHeight}px`;
+  box.style.height = "0";
+  box.style.height = `${box.scrollHeight + box.offsetHeight - box.clientHeight}px`;
+  wrapper.style.minHeight = "";
+}
+
+function changed() {
+  resize();
+  if (box.value) localStorage.setItem(draftKey, box.value);
+  else localStorage.removeItem(draftKey);
 }
 
 /**
- * @param {string} url
- * @param {BodyInit} body
- * @returns {Promise<Response>}
+ * Adds to what is there.
+ * @param {string} text
+ * @param {File[]} files
  */
-export async function accepted(url, body) {
-  const response = await fetch(url, { method: "POST", body, headers: { "Ingle-Script": "1" } }).catch(() => {
-    throw new Error("Ingle can’t be reached. Try again when you are back online.");
-  });
-  if (new URL(response.url).pathname === "/sign-in") throw new Error("You have been signed out. Reload to sign in.");
-  if (response.ok) return response;
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  throw new Error(page.querySelector("[role=alert]")?.textContent || `Ingle answered with error ${response.status}.`);
-}
-
-/**
- * Runs `action`, and shows above the message box what went wrong with it.
- * @param {() => Promise<unknown>} action
- */
-export async function reportFailure(action) {
-  const alert = one("#unsent", HTMLElement);
-  alert.textContent = "";
-  try {
-    await action();
-  } catch (error) {
-    alert.textContent = error instanceof Error ? error.message : String(error);
-  }
-}
-
-/**
- * @param {(form: HTMLFormElement) => Promise<unknown>} send Resolves when the message is stored.
- */
-export function composer(send) {
-  const form = one("#composer", HTMLFormElement);
-  const box = one("#composer textarea", HTMLTextAreaElement);
-  const draftKey = `draft ${location.pathname}`;
-
-  function changed() {
-    box.style.height = "0";
-    box.style.height = `${box.scrollHeight + box.offsetHeight - box.clientHeight}px`;
-    if (box.value) sessionStorage.setItem(draftKey, box.value);
-    else sessionStorage.removeItem(draftKey);
-  }
-
-  box.value ||= sessionStorage.getItem(draftKey) ?? "";
+export function compose(text, files) {
+  box.value = [box.value, text].filter(Boolean).join("\n");
   changed();
-  box.addEventListener("input", changed);
+  return attach(files);
+}
 
-  // The machine wakes while the message is being typed. If this fails, sending the message wakes it.
-  let wokenAt = -Infinity;
-  box.addEventListener("input", ({ timeStamp }) => {
-    if (timeStamp - wokenAt < WAKE_EVERY_MS || !form.dataset.wake) return;
-    wokenAt = timeStamp;
-    navigator.sendBeacon(form.dataset.wake);
-  });
+/** For when the conversation has been deleted. Returns the agent's path, if there was a draft. */
+export function moveDraftToAgent() {
+  if (!box.value) return null;
+  localStorage.setItem(`draft ${agent}`, [localStorage.getItem(`draft ${agent}`), box.value].filter(Boolean).join("\n"));
+  localStorage.removeItem(draftKey);
+  return agent;
+}
 
-  // On a phone, Enter is the only way to a new line.
-  box.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
-    event.preventDefault();
-    form.requestSubmit();
-  });
+hooks.edit = (letter) => void compose(letter.text, letter.attachments.map(({ file }) => file));
 
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    if (form.ariaBusy === "true") return;
-    form.ariaBusy = "true";
-    const sent = box.value;
-    await reportFailure(async () => {
-      await send(form);
-      // Whatever was typed meanwhile stays.
-      if (box.value.startsWith(sent)) box.value = box.value.slice(sent.length);
-      changed();
+box.value ||= localStorage.getItem(draftKey) ?? "";
+changed();
+box.addEventListener("input", changed);
+addEventListener("storage", ({ key, newValue }) => {
+  if (key !== draftKey) return;
+  box.value = newValue ?? "";
+  resize();
+});
+form.addEventListener("change", () => (box.required = !form.querySelector("#attached li")));
+
+picker.addEventListener("change", () => {
+  void attach([...(picker.files ?? [])]);
+  picker.value = "";
+});
+box.addEventListener("paste", ({ clipboardData }) => clipboardData?.types.includes("text/plain") || attach([...(clipboardData?.files ?? [])]));
+addEventListener("dragover", (event) => event.dataTransfer?.types.includes("Files") && event.preventDefault());
+addEventListener("drop", (event) => {
+  if (!event.dataTransfer?.files.length) return;
+  event.preventDefault();
+  void attach([...event.dataTransfer.files]);
+});
+
+// The machine wakes while the message is being typed. If this fails, sending the message wakes it.
+let wokenAt = -Infinity;
+box.addEventListener("input", ({ timeStamp }) => {
+  if (timeStamp - wokenAt < WAKE_EVERY_MS) return;
+  wokenAt = timeStamp;
+  navigator.sendBeacon(`${agent}/machine/wake`);
+});
+
+// On a phone, Enter is the only way to a new line.
+box.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
+  event.preventDefault();
+  send();
+});
+
+// The keyboard stays up for the next message.
+const button = one("#composer .send", HTMLButtonElement);
+button.addEventListener("mousedown", (event) => event.preventDefault());
+button.addEventListener("click", (event) => {
+  event.preventDefault();
+  send();
+});
+
+/** Messages join the outbox one at a time, so that a second tap sends no file twice. */
+let sending = Promise.resolve();
+
+function send() {
+  const text = box.value;
+  box.value = "";
+  const store = async () => {
+    const files = await attachments();
+    if (!text.trim() && files.length === 0) return;
+    await enqueue({ to: location.pathname, agent, text: text.trim(), attachments: files }).catch((error) => {
+      box.value = text + box.value;
+      throw error;
     });
-    form.ariaBusy = "false";
-  });
+    form.dispatchEvent(new Event("sent"));
+    await detach(files);
+  };
+  sending = sending.then(() => attempt(store)).then(changed);
 }

@@ -2,112 +2,91 @@
 //
 // Every `html` here was rendered and escaped by the server. Anything else is set as text.
 
-import { showApprovals } from "./approvals.js";
-import { composer, post, reportFailure } from "./composer.js";
-import { one } from "./dom.js";
-import { follow } from "./stream.js";
+import { whenLooking } from "./attention.js";
+import { box, form, moveDraftToAgent } from "./composer.js";
+import { element, one, parse } from "./dom.js";
+import * as draft from "./draft.js";
+import { keepPage } from "./kept.js";
+import { post } from "./net.js";
+import { toEnd, watchTop } from "./scroller.js";
+import { follow, on } from "./stream.js";
 
-/**
- * More of the reply that is being written: `settled` and `thinking` are added to what is there, and `rest` replaces
- * the last `rest`. If `fresh`, the reply has started again.
- * @typedef {{kind: "draft", fresh: boolean, settled: string, rest: string, thinking: string, activity: string}} Draft
- *
- * @typedef {Draft
- *   | {kind: "event", seq: number, html: string, replacesDraft: boolean}
- *   | {kind: "result", seq: number, call: number, html: string}
- *   | {kind: "output", call: number, text: string}
- *   | {kind: "approvals", html: string}
- *   | {kind: "state", state: string}
- *   | {kind: "heartbeat"}} Message
- */
-
-const element = (/** @type {string} */ selector) => one(selector, HTMLElement);
 const chat = element("#chat");
-const draft = {
-  fold: element("#draft .thinking"),
-  thinking: element("#thinking"),
-  settled: element("#settled"),
-  rest: element("#rest"),
-  activity: element("#activity"),
-};
+const activity = element("#activity");
+const here = location.pathname;
+const hint = box.placeholder;
 let lastSeq = Number(chat.dataset.seq);
+let keptSeq = 0;
 
-function clearDraft() {
-  for (const part of [draft.thinking, draft.settled, draft.rest, draft.activity]) part.replaceChildren();
-  draft.fold.hidden = true;
-}
-
-/** @param {Draft} more */
-function extendDraft({ fresh, settled, rest, thinking, activity }) {
-  if (fresh) clearDraft();
-  draft.settled.insertAdjacentHTML("beforeend", settled);
-  draft.rest.innerHTML = rest;
-  draft.activity.textContent = activity;
-  if (thinking) {
-    draft.thinking.append(thinking);
-    draft.fold.hidden = false;
-  }
-}
-
-/** @param {Message} message */
-function apply(message) {
-  if ("seq" in message) lastSeq = message.seq;
-  switch (message.kind) {
-    case "event":
-      if (message.replacesDraft) clearDraft();
-      element("#events").insertAdjacentHTML("beforeend", message.html);
-      break;
-    case "result": {
-      const slot = document.getElementById(`result-${message.call}`);
-      if (slot) slot.innerHTML = message.html;
-      break;
-    }
-    case "output":
-      document.querySelector(`#result-${message.call} .running`)?.replaceChildren(message.text);
-      break;
-    case "draft":
-      extendDraft(message);
-      break;
-    case "approvals":
-      showApprovals(message.html);
-      break;
-    case "state":
-      chat.dataset.state = message.state;
-      break;
-  }
-}
-
-const page = document.documentElement;
-const scrollToEnd = () => scrollTo(0, page.scrollHeight);
+follow(() => `${here}/stream?after=${lastSeq}`);
 
 /**
- * Makes a change, and stays at the end of the page if the reader was there.
- * @param {() => void} change
+ * Whether an event is the next one. Any other means that the server's log is not the one that this page was made from.
+ * @param {number} seq
  */
-function keepingPlace(change) {
-  const wasAtEnd = page.scrollHeight - scrollY - innerHeight < 60;
-  change();
-  if (wasAtEnd) scrollToEnd();
+function isNext(seq) {
+  if (seq === lastSeq + 1) return Boolean((lastSeq = seq));
+  location.reload();
+  return false;
 }
 
-history.scrollRestoration = "manual";
-scrollToEnd();
-
-follow({
-  url: () => `/conversations/${chat.dataset.id}/stream?after=${lastSeq}`,
-  onMessage: (/** @type {Message} */ message) => keepingPlace(() => apply(message)),
-  onConnection: (isConnected) =>
-    keepingPlace(() => {
-      element("#offline").hidden = isConnected;
-      // A new connection sends the reply so far, whole.
-      if (isConnected) clearDraft();
-    }),
+on("event", (/** @type {{seq: number, html: string, isReply: boolean}} */ { seq, html, isReply }) => {
+  if (!isNext(seq)) return;
+  draft.add(html, isReply);
+  const added = document.getElementById(`event-${seq}`);
+  if (added?.dataset.key) document.querySelector(`[data-awaits="${CSS.escape(added.dataset.key)}"]`)?.remove();
+  if (isReply) element("#announcer").textContent = added?.querySelector(".prose")?.textContent?.slice(0, 500) ?? "";
 });
 
-composer((form) => post(form).then(scrollToEnd));
-
-const stop = one("#stop", HTMLFormElement);
-stop.addEventListener("submit", (event) => {
-  event.preventDefault();
-  void reportFailure(() => post(stop));
+on("result", (/** @type {{seq: number, call: number, html: string}} */ { seq, call, html }) => {
+  if (isNext(seq)) document.getElementById(`result-${call}`)?.replaceChildren(parse(html));
 });
+
+on("output", (/** @type {{call: number, text: string}} */ { call, text }) => {
+  const output = document.querySelector(`#result-${call} .running`);
+  if (!output) return;
+  const wasAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 20;
+  output.textContent = text;
+  if (wasAtEnd) output.scrollTop = output.scrollHeight;
+});
+
+on("draft", (/** @type {draft.More} */ more) => {
+  draft.extend(more);
+  if (activity.textContent !== more.activity) activity.textContent = more.activity;
+});
+
+const markRead = () => post(`${here}/read?through=${lastSeq}`).catch(() => {});
+
+function keepCopy() {
+  if (keptSeq !== lastSeq) keepPage(here);
+  keptSeq = lastSeq;
+}
+
+// It comes whenever the page has caught up.
+on("state", (/** @type {{state: string, title: string, unread: boolean}} */ { state, title, unread }) => {
+  chat.dataset.state = state;
+  element("#title").textContent = title;
+  document.title = `${title} · Ingle`;
+  box.placeholder = state === "working" ? "Steer it" : hint;
+  if (unread) whenLooking(markRead);
+  if (state === "working") return;
+  draft.drop();
+  keepCopy();
+});
+
+on("hello", () => {
+  activity.textContent = "";
+  if (keptSeq) watchTop();
+  void navigator.serviceWorker?.ready.then(async (worker) => {
+    for (const shown of (await worker.getNotifications?.()) ?? []) if (shown.tag.startsWith(chat.dataset.id ?? "")) shown.close();
+  });
+});
+
+on("gone", () => location.replace(moveDraftToAgent() ?? "/"));
+
+document.addEventListener("visibilitychange", () => document.hidden && keepCopy());
+form.addEventListener("sent", toEnd);
+
+// Back leads to the list that the reader came from.
+const from = new URL(document.referrer || location.href);
+if (from.origin === location.origin && /^\/(search|agents\/[^/]+)$/.test(from.pathname)) one(".back", HTMLAnchorElement).href = from.href;

@@ -1,7 +1,7 @@
 // A memory's settings: sends the file that is chosen, and shows what came of it.
 
-import { accepted, reportFailure } from "./composer.js";
-import { one } from "./dom.js";
+import { element, one } from "./dom.js";
+import { attempt, post } from "./net.js";
 
 const input = one("#import", HTMLInputElement);
 
@@ -9,9 +9,9 @@ input.addEventListener("change", async () => {
   const file = input.files?.[0];
   if (!file) return;
   input.disabled = true;
-  await reportFailure(async () => {
-    const response = await accepted(input.dataset.url ?? "", file);
-    document.body = new DOMParser().parseFromString(await response.text(), "text/html").body;
+  await attempt(async () => {
+    const report = new DOMParser().parseFromString((await post(input.dataset.url ?? "", file)).response, "text/html");
+    for (const part of ["body > header", "main"]) element(part).replaceWith(report.querySelector(part) ?? "");
     scrollTo(0, 0);
   });
   input.disabled = false;

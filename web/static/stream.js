@@ -1,52 +1,99 @@
-// An event stream that comes back by itself.
+// The page's one event stream, which comes back by itself.
 //
-// A phone kills a stream in the background while it still looks open, so it is also replaced whenever the page comes
-// into view, and when the server's heartbeats stop.
+// A phone kills a stream in the background while it still looks open. So it is closed when the page is hidden, and
+// replaced when the page comes back, when the network does, and when the server's heartbeats stop.
+
+import { toSignIn } from "./net.js";
 
 const SILENCE_MS = 40_000;
 const LONGEST_PAUSE_MS = 5_000;
 
+/** @type {Map<string, ((message: any) => void)[]>} */
+const listeners = new Map();
+/** @type {Set<string>} */
+const lists = new Set();
+/** @type {(() => string | null) | undefined} */
+let ownAddress;
+let connection = new AbortController();
+let timer = 0;
+let pause = 250;
+
 /**
- * @template Message
- * @param {object} handlers
- * @param {() => string} handlers.url Where to connect, asked each time, so that it can name the place to resume at.
- * @param {(message: Message) => void} handlers.onMessage
- * @param {(isConnected: boolean) => void} handlers.onConnection
+ * Besides the server's kinds there are "hello", when a connection has been made, "lost", and "gone".
+ * @param {string} kind
+ * @param {(message: any) => void} listener
  */
-export function follow({ url, onMessage, onConnection }) {
-  /** @type {EventSource | undefined} */
-  let source;
-  let timer = 0;
-  let pause = 250;
-
-  /** @param {number} delay */
-  function connectIn(delay) {
-    clearTimeout(timer);
-    timer = setTimeout(connect, delay);
-  }
-
-  function connect() {
-    source?.close();
-    source = new EventSource(url());
-    connectIn(SILENCE_MS);
-    source.onopen = () => {
-      pause = 250;
-      onConnection(true);
-    };
-    source.onmessage = ({ data }) => {
-      connectIn(SILENCE_MS);
-      onMessage(JSON.parse(data));
-    };
-    source.onerror = () => {
-      source?.close();
-      onConnection(false);
-      connectIn(pause);
-      pause = Math.min(pause * 2, LONGEST_PAUSE_MS);
-    };
-  }
-
-  document.addEventListener("visibilitychange", () => document.hidden || connect());
-  addEventListener("pageshow", ({ persisted }) => persisted && connect());
-  addEventListener("online", connect);
-  connect();
+export function on(kind, listener) {
+  listeners.set(kind, [...(listeners.get(kind) ?? []), listener]);
 }
+
+/**
+ * Asks for a list that any stream can carry, as HTML, whenever it changes.
+ * @param {"roster" | "approvals" | "image"} kind
+ */
+export const want = (kind) => lists.add(kind);
+
+/**
+ * Gives the page a stream of its own.
+ * @param {() => string | null} address Asked at each connection, so that it can name the place to resume at.
+ */
+export const follow = (address) => (ownAddress = address);
+
+/** @param {{kind: string}} message */
+const tell = (message) => listeners.get(message.kind)?.forEach((listener) => listener(message));
+
+/** @param {number} delay */
+function connectIn(delay) {
+  clearTimeout(timer);
+  timer = setTimeout(connect, delay);
+}
+
+function disconnect() {
+  clearTimeout(timer);
+  connection.abort();
+}
+
+export async function connect() {
+  disconnect();
+  const address = ownAddress?.() ?? (lists.size > 0 ? "/stream" : null);
+  if (!address || document.hidden) return;
+  const url = new URL(address, location.href);
+  for (const kind of lists) url.searchParams.set(kind, "true");
+  const { signal } = (connection = new AbortController());
+  const began = Date.now();
+  connectIn(SILENCE_MS);
+  try {
+    const response = await fetch(url, { signal, redirect: "manual" });
+    if (response.type === "opaqueredirect") return toSignIn();
+    if (response.status === 404) return listeners.has("gone") ? tell({ kind: "gone" }) : location.replace("/");
+    if (response.ok && response.body) await read(response.body, signal);
+  } catch (error) {
+    if (!(error instanceof TypeError || signal.aborted)) reportError(error);
+  }
+  if (signal.aborted) return;
+  tell({ kind: "lost" });
+  pause = Date.now() - began > LONGEST_PAUSE_MS ? 250 : Math.min(pause * 2, LONGEST_PAUSE_MS);
+  connectIn(pause);
+}
+
+/**
+ * Not an EventSource, which can't tell a network's failure from being signed out.
+ * @param {ReadableStream<Uint8Array<ArrayBuffer>>} body
+ * @param {AbortSignal} signal
+ */
+async function read(body, signal) {
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let piece = await reader.read(); !piece.done && !signal.aborted; piece = await reader.read()) {
+    connectIn(SILENCE_MS);
+    const lines = (rest + piece.value).split("\n");
+    rest = lines.pop() ?? "";
+    for (const line of lines) if (line.startsWith("data:") && !signal.aborted) tell(JSON.parse(line.slice(5)));
+  }
+}
+
+document.addEventListener("visibilitychange", connect);
+addEventListener("pageshow", ({ persisted }) => persisted && connect());
+addEventListener("pagehide", disconnect);
+addEventListener("online", connect);
+addEventListener("offline", connect);

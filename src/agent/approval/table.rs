@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answer, Question};
 use crate::agent::event::{Body, Seq};
-use crate::agent::{Agent, log};
+use crate::agent::{Agent, log, news};
 use crate::ids::{AgentId, ApprovalId, ConversationId, Name, UserId};
 use crate::store::{Json, Sql, Time, value};
 
@@ -58,8 +58,9 @@ pub fn insert(
     let id = ApprovalId::random();
     let values = params![id, agent.owner, agent.id, conversation, call, Json(&question), Time::now()];
     db.run("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL, 0)", values)?;
-    if let Some(conversation) = conversation {
-        log::note(db, conversation, Body::Question { approval: id.clone(), call, question })?;
+    match conversation {
+        Some(conversation) => log::note(db, conversation, Body::Question { approval: id.clone(), call, question })?,
+        None => news::ask(db, agent, &question)?,
     }
     Ok(id)
 }
@@ -69,6 +70,9 @@ pub fn close(db: &Connection, approval: &Approval, answer: Answer) -> Result<()>
         answer == Answer::Once && approval.call.is_none() && matches!(approval.question, Question::Tool { .. });
     let sql = "UPDATE approvals SET answer = ?, answered_at = ?, is_unspent = ? WHERE id = ?";
     db.run(sql, params![Json(answer), Time::now(), is_unspent, approval.id])?;
+    if !pending_of(db, &approval.agent_id)?.iter().any(|other| other.conversation == approval.conversation) {
+        news::withdraw_question(db, approval)?;
+    }
     let Some(conversation) = &approval.conversation else { return Ok(()) };
     log::note(
         db,

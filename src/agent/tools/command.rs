@@ -85,8 +85,10 @@ fn parse(arguments: Vec<String>) -> Result<(&'static Tool, Value), clap::Error> 
     let mut command = command();
     let matches = command.try_get_matches_from_mut(["tools".to_owned()].into_iter().chain(arguments))?;
     let chosen = matches.subcommand().and_then(|(group, matches)| {
-        let (verb, matches) = matches.subcommand()?;
-        Some((ALL.iter().find(|tool| tool.name.split_once('_') == Some((group, verb)))?, matches))
+        let (name, matches) = matches
+            .subcommand()
+            .map_or((group.to_owned(), matches), |(verb, matches)| (format!("{group}_{verb}"), matches));
+        Some((ALL.iter().find(|tool| tool.name == name)?, matches))
     });
     let (tool, matches) =
         chosen.ok_or_else(|| command.error(clap::error::ErrorKind::MissingSubcommand, "name a tool"))?;
@@ -100,20 +102,23 @@ fn command() -> Command {
     let parent =
         |name, about| Command::new(name).about(about).arg_required_else_help(true).disable_help_subcommand(true);
     let mut overview = Vec::new();
+    let mut leaf = |before: &str, verb: &'static str, tool: &Tool| {
+        let mut command = Command::new(verb).about(tool.description).args(tool.parameters.iter().map(argument));
+        let usage = command.render_usage().to_string().replace("Usage:", before);
+        overview.push(format!("  {usage}\n      {}", tool.description));
+        command
+    };
     let groups = GROUPS.map(|(group, about)| {
         let tools = ALL.iter().filter_map(|tool| Some((tool.name.strip_prefix(group)?.strip_prefix('_')?, tool)));
-        parent(group, about).subcommands(tools.map(|(verb, tool)| {
-            let mut command = Command::new(verb).about(tool.description).args(tool.parameters.iter().map(argument));
-            let usage = command.render_usage().to_string().replace("Usage:", group);
-            overview.push(format!("  tools {usage}\n      {}", tool.description));
-            command
-        }))
+        parent(group, about).subcommands(tools.map(|(verb, tool)| leaf(&format!("tools {group}"), verb, tool)))
     });
+    let alone = ALL.iter().filter(|tool| matches!(tool.work, Work::Host(_)) && !tool.name.contains('_'));
+    let alone: Vec<_> = alone.map(|tool| leaf("tools", tool.name, tool)).collect();
     let help = format!(
         "What Ingle can do for programs in this machine:\n\n{}\n\nAdd --help to any of them for its options.\n\n{ADVICE}\n",
         overview.join("\n")
     );
-    parent("tools", "").subcommands(groups).override_help(help).term_width(100)
+    parent("tools", "").subcommands(groups).subcommands(alone).override_help(help).term_width(100)
 }
 
 fn argument(parameter: &Parameter) -> Arg {

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use serde::Deserialize;
 
 use super::{Failed, Output, Workbench};
-use crate::agent::files::Picture;
+use crate::agent::files::{LARGEST_IMAGE, Picture};
 use crate::machine::{Download, Guest};
 
 const MOST_LINES: u64 = 2000;
@@ -14,8 +14,6 @@ const MOST_BYTES: usize = 32_000;
 /// How far into a file `read` goes to find a line. It also bounds a guest that never stops sending.
 const FURTHEST: u64 = 256 << 20;
 
-/// In base64 this is the 5 MB that Anthropic allows.
-const LARGEST_IMAGE: usize = 3_750_000;
 const LARGEST_EDIT: usize = 8 << 20;
 
 #[derive(Deserialize)]

@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 use serde_json::{Map, Value, json};
 
-use super::{Failed, memory, secrets, web};
+use super::{Failed, memory, notify, secrets, web};
 use crate::agent::{Agent, Agents};
 use crate::ids::Invalid;
 use crate::model::ToolSpec;
@@ -53,7 +53,7 @@ const fn optional(name: &'static str, kind: Kind, help: &'static str) -> Paramet
 
 const PATH: Parameter = required("path", Kind::Text, "Absolute, or relative to /workspace");
 
-pub static ALL: [Tool; 9] = [
+pub static ALL: [Tool; 10] = [
     Tool {
         name: "bash",
         description: "Run a command in a new bash shell in /workspace. Returns its output and errors. Calls in one reply run at the same time.",
@@ -100,6 +100,12 @@ pub static ALL: [Tool; 9] = [
             optional("json", Kind::Flag, "Print a JSON list of {path, title, snippet}"),
         ],
         work: Work::Host(|agents, agent, arguments| Box::pin(memory::search(agents, agent, arguments))),
+    },
+    Tool {
+        name: "notify",
+        description: "Send a short notification to the user's phone now. The end of a turn sends one by itself.",
+        parameters: &[required("text", Kind::Words, "At most 400 characters")],
+        work: Work::Host(|agents, agent, arguments| Box::pin(notify::send(agents, agent, arguments))),
     },
     Tool {
         name: "web_fetch",

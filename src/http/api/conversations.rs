@@ -1,74 +1,46 @@
-//! Conversations: sending messages, and reading or following what comes of them.
+//! Conversations as a whole: listing, finding, renaming, archiving, exporting and deleting them.
 
 use axum::Json;
-use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse::{self, KeepAlive, Sse};
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::events::EventView;
-use super::{Page, Paging, json_lines};
-use crate::agent::event::{Body, Seq};
-use crate::agent::{Agent, Agents, AnswerPiece, Conversation, Draft, Update};
+use super::{Page, Paging, attachment};
+use crate::agent::{Agent, Agents, Conversation, ConversationChanges, Found, Glance, Standing};
 use crate::auth::User;
 use crate::http::Services;
-use crate::http::problem::{Problem, Result};
-use crate::ids::ConversationId;
+use crate::http::problem::Result;
+use crate::ids::Name;
 
 pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
-        .routes(routes!(list_conversations, begin_conversation))
-        .routes(routes!(get_conversation))
-        .routes(routes!(list_events))
-        .routes(routes!(send_message))
-        .routes(routes!(read_answer))
-        .routes(routes!(follow_conversation))
-        .routes(routes!(stop_turn))
-        .routes(routes!(get_picture))
+        .routes(routes!(get_overview))
+        .routes(routes!(list_conversations))
+        .routes(routes!(find_conversations))
+        .routes(routes!(get_conversation, change_conversation, delete_conversation))
+        .routes(routes!(export_conversation))
 }
 
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NewMessage {
-    /// If it starts with `!`, the rest is run as a command in the machine.
-    pub text: String,
-}
-
-/// A message that is on disk.
-#[derive(Serialize, Deserialize, ToSchema)]
-pub struct Sent {
-    pub conversation: ConversationId,
-    pub seq: u32,
-}
-
-fn sent(conversation: Conversation) -> (StatusCode, Json<Sent>) {
-    (StatusCode::CREATED, Json(Sent { conversation: conversation.id, seq: conversation.last_seq }))
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Shelf {
+    /// Only those that are archived, or only those that are not. The default is both.
+    archived: Option<bool>,
 }
 
 /// List an agent's conversations, the latest first.
-#[utoipa::path(get, path = "/agents/{agent}/conversations", params(("agent" = String, Path), Paging), responses((status = 200, body = Page<Conversation>)))]
+#[utoipa::path(get, path = "/agents/{agent}/conversations", params(("agent" = String, Path), Shelf, Paging), responses((status = 200, body = Page<Conversation>)))]
 async fn list_conversations(
     State(agents): State<Agents>,
     agent: Agent,
+    Query(shelf): Query<Shelf>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Conversation>>> {
-    Ok(paging.page(agents.conversations(&agent, paging.after(), paging.fetch()).await?))
-}
-
-/// Begin a conversation with its first message.
-#[utoipa::path(post, path = "/agents/{agent}/conversations", params(("agent" = String, Path)), request_body = NewMessage, responses((status = 201, body = Sent)))]
-async fn begin_conversation(
-    State(agents): State<Agents>,
-    agent: Agent,
-    Json(message): Json<NewMessage>,
-) -> Result<(StatusCode, Json<Sent>)> {
-    Ok(sent(agents.begin(&agent, &message.text).await?))
+    Ok(paging.page(agents.conversations(&agent, shelf.archived, paging.after(), paging.fetch()).await?))
 }
 
 /// Get a conversation's title and state.
@@ -77,100 +49,91 @@ async fn get_conversation(conversation: Conversation) -> Json<Conversation> {
     Json(conversation)
 }
 
-/// List a conversation's events, in order. Here `after` is a `seq`.
-#[utoipa::path(get, path = "/conversations/{conversation}/events", params(("conversation" = String, Path), Paging), responses((status = 200, body = Page<EventView>)))]
-async fn list_events(
-    State(agents): State<Agents>,
-    conversation: Conversation,
-    Query(paging): Query<Paging>,
-) -> Result<Json<Page<EventView>>> {
-    Ok(paging.page(agents.events(&conversation, paging.after(), paging.fetch()).await?.into_iter().map(Into::into)))
-}
-
-/// Send a message. If a turn is under way, the message steers it.
-#[utoipa::path(post, path = "/conversations/{conversation}/messages", params(("conversation" = String, Path)), request_body = NewMessage, responses((status = 201, body = Sent)))]
-async fn send_message(
+/// Rename a conversation, archive it, or bring it back.
+#[utoipa::path(patch, path = "/conversations/{conversation}", params(("conversation" = String, Path)), request_body = ConversationChanges, responses((status = 200, body = Conversation)))]
+async fn change_conversation(
     State(agents): State<Agents>,
     user: User,
     conversation: Conversation,
-    Json(message): Json<NewMessage>,
-) -> Result<(StatusCode, Json<Sent>)> {
-    Ok(sent(agents.send(&user.id, &conversation, &message.text).await?))
+    Json(changes): Json<ConversationChanges>,
+) -> Result<Json<Conversation>> {
+    Ok(Json(agents.change_conversation(&user.id, &conversation, changes).await?))
 }
 
-/// Follow the answer to one message, from its start to its end.
-#[utoipa::path(get, path = "/conversations/{conversation}/messages/{seq}/answer", params(("conversation" = String, Path), ("seq" = u32, Path)), responses((status = 200, content_type = "application/x-ndjson", body = AnswerPiece)))]
-async fn read_answer(
+/// Stop a conversation and delete it. What the agent has remembered of it stays.
+#[utoipa::path(delete, path = "/conversations/{conversation}", params(("conversation" = String, Path)), responses((status = 204)))]
+async fn delete_conversation(State(agents): State<Agents>, conversation: Conversation) -> Result<StatusCode> {
+    agents.delete_conversation(conversation).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Download a conversation as Markdown.
+#[utoipa::path(get, path = "/conversations/{conversation}/export", params(("conversation" = String, Path)), responses((status = 200, content_type = "text/markdown")))]
+pub(in crate::http) async fn export_conversation(
     State(agents): State<Agents>,
+    user: User,
     conversation: Conversation,
-    Path((_, seq)): Path<(String, Seq)>,
 ) -> Result<Response> {
-    match agents.events(&conversation, seq.saturating_sub(1), 1).await?.pop() {
-        Some(event) if event.seq == seq && matches!(event.body, Body::Message { .. }) => {
-            Ok(json_lines(agents.answer(&conversation, seq).err_into()))
-        }
-        _ => Err(Problem::new(StatusCode::NOT_FOUND, format!("event {seq} is not a message"))),
-    }
+    let (agent, name) =
+        (agents.find(&user.id, conversation.agent.as_str()).await?, format!("{}.md", conversation.title));
+    let about =
+        [("content-type", "text/markdown; charset=utf-8".to_owned()), ("content-disposition", attachment(&name))];
+    Ok((about, axum::body::Body::from_stream(agents.transcript(&agent, conversation))).into_response())
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(in crate::http) struct Resume {
-    /// The last `seq` that you have. A `Last-Event-ID` header takes its place.
-    after: Option<u32>,
+struct Wanted {
+    /// Words, or a whole question.
+    q: String,
 }
 
-impl Resume {
-    pub fn position(&self, headers: &HeaderMap) -> Seq {
-        headers.get("last-event-id").and_then(|id| id.to_str().ok()?.parse().ok()).or(self.after).unwrap_or(0)
-    }
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct FoundConversation {
+    #[serde(flatten)]
+    pub conversation: Conversation,
+    /// Of the event that matched best. Both are null if only the title did.
+    pub seq: Option<u32>,
+    pub snippet: Option<String>,
 }
 
-/// Follow a conversation, as server-sent events.
-///
-/// `event` carries an Event, with its `seq` as the id. `state` carries `{"state"}`. `draft` carries
-/// `{"fresh", "text", "thinking", "activity"}`: text and thinking to add to the reply that is being written, or if
-/// `fresh`, to replace it. `output` carries `{"call", "text"}`: the end of a running command's output.
-#[utoipa::path(get, path = "/conversations/{conversation}/stream", params(("conversation" = String, Path), Resume), responses((status = 200, content_type = "text/event-stream")))]
-async fn follow_conversation(
+/// Search the titles and the words of all your conversations, for the best 50.
+#[utoipa::path(get, path = "/conversations", params(Wanted, Paging), responses((status = 200, body = Page<FoundConversation>)))]
+async fn find_conversations(
     State(agents): State<Agents>,
-    conversation: Conversation,
-    Query(resume): Query<Resume>,
-    headers: HeaderMap,
-) -> Response {
-    let mut sent: Option<Draft> = None;
-    let events = agents.watch(&conversation, resume.position(&headers)).map(move |update| {
-        let named = |name| sse::Event::default().event(name);
-        match update.map_err(axum::Error::new)? {
-            Update::Event(event) => named("event").id(event.seq.to_string()).json_data(EventView::from(event)),
-            Update::State(state) => named("state").json_data(json!({"state": state})),
-            Update::Output(call, text) => named("output").json_data(json!({"call": call, "text": text})),
-            Update::Draft(draft) => {
-                let before = sent.take().filter(|before| before.serial == draft.serial);
-                let (text, thinking) = before.as_ref().map_or((0, 0), |before| (before.text.len(), before.thinking.len()));
-                let data = json!({"fresh": before.is_none(), "text": draft.text.get(text..), "thinking": draft.thinking.get(thinking..), "activity": draft.activity});
-                sent = Some(draft);
-                named("draft").json_data(data)
-            }
-        }
-    });
-    Sse::new(events).keep_alive(KeepAlive::default()).into_response()
+    user: User,
+    Query(wanted): Query<Wanted>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<FoundConversation>>> {
+    let view = |Found { conversation, said }| {
+        let (seq, snippet) = said.map(|(seq, hit)| (seq, hit.snippet)).unzip();
+        FoundConversation { conversation, seq, snippet }
+    };
+    Ok(paging.slice(agents.find_conversations(&user.id, &wanted.q).await?.into_iter().map(view).collect()))
 }
 
-/// Stop the turn, and kill its commands. Returns when it has ended.
-#[utoipa::path(post, path = "/conversations/{conversation}/stop", params(("conversation" = String, Path)), responses((status = 204)))]
-async fn stop_turn(State(agents): State<Agents>, conversation: Conversation) -> StatusCode {
-    agents.stop(&conversation).await;
-    StatusCode::NO_CONTENT
+#[derive(Serialize, ToSchema)]
+#[schema(as = Glance)]
+struct GlanceView {
+    agent: Name,
+    standing: Standing,
+    unread: bool,
+    /// One that waits, or else one that is unread, or else the latest.
+    conversation: Option<Conversation>,
 }
 
-/// Get an image that a tool result names.
-#[utoipa::path(get, path = "/conversations/{conversation}/images/{image}", params(("conversation" = String, Path), ("image" = String, Path)), responses((status = 200, content_type = "image/*")))]
-pub(in crate::http) async fn get_picture(
+/// Each of your agents at a glance, the one with the latest news first.
+#[utoipa::path(get, path = "/overview", params(Paging), responses((status = 200, body = Page<GlanceView>)))]
+async fn get_overview(
     State(agents): State<Agents>,
-    conversation: Conversation,
-    Path((_, digest)): Path<(String, String)>,
-) -> Result<Response> {
-    let picture = agents.picture(&conversation, &digest).await?;
-    Ok(([("content-type", picture.media_type)], picture.bytes).into_response())
+    user: User,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<GlanceView>>> {
+    let view = |Glance { agent, standing, is_unread, conversation }| GlanceView {
+        agent: agent.name,
+        standing,
+        unread: is_unread,
+        conversation,
+    };
+    Ok(paging.slice(agents.overview(&user.id).await?.into_iter().map(view).collect()))
 }

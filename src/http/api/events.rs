@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::agent::event::{Asker, Body, Event, Outcome, Remembered};
+use crate::agent::event::{Asker, Body, Event, Outcome, Remembered, SharedFile, Tally};
 use crate::agent::{Answer, Question};
 use crate::ids::{ApprovalId, Digest};
 use crate::model::{Stop, Usage};
@@ -24,6 +24,22 @@ pub struct EventView {
 pub enum EventBody {
     /// From the user.
     Message {
+        text: String,
+        #[serde(default)]
+        files: Vec<SharedFile>,
+        key: Option<String>,
+    },
+    /// The files of the message at `message` have been put in the machine, unless there is an `error`.
+    Delivered {
+        message: u32,
+        error: Option<String>,
+    },
+    /// The files that the reply before it links to.
+    Shown {
+        files: Vec<SharedFile>,
+    },
+    /// From `tools notify`.
+    Notified {
         text: String,
     },
     Reply {
@@ -68,7 +84,7 @@ pub enum EventBody {
     },
     /// The calls that waited for answers now go on.
     Proceed,
-    /// The model is told of a late yes. Like a message, it starts a turn, which settles it.
+    /// The model is told of a late yes, or a retry. Like a message, it starts a turn, which settles it.
     Resume {
         text: String,
     },
@@ -80,13 +96,17 @@ pub enum EventBody {
         outcome: Outcome,
         settles: Vec<u32>,
         error: Option<String>,
+        tally: Option<Tally>,
     },
 }
 
 impl From<Event> for EventView {
     fn from(Event { seq, at, body }: Event) -> Self {
         let body = match body {
-            Body::Message { text } => EventBody::Message { text },
+            Body::Message { text, files, key } => EventBody::Message { text, files, key },
+            Body::Delivered { message, error } => EventBody::Delivered { message, error },
+            Body::Shown { files } => EventBody::Shown { files },
+            Body::Notified { text } => EventBody::Notified { text },
             Body::Reply { reply, .. } => EventBody::Reply {
                 text: reply.text(),
                 thinking: reply.thinking(),
@@ -115,7 +135,7 @@ impl From<Event> for EventView {
             Body::Remembered(remembered) => EventBody::Remembered(remembered),
             Body::Trim(_) => EventBody::Trim,
             Body::Notice { text } => EventBody::Notice { text },
-            Body::TurnEnd { outcome, settles, error } => EventBody::TurnEnd { outcome, settles, error },
+            Body::TurnEnd { outcome, settles, error, tally } => EventBody::TurnEnd { outcome, settles, error, tally },
         };
         Self { seq, at, body }
     }

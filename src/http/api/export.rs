@@ -22,7 +22,7 @@ use zip::{CompressionMethod, ZipWriter};
 use super::agents::view;
 use super::events::EventView;
 use super::jobs::Tie;
-use crate::agent::{Agent, Agents, event};
+use crate::agent::{Agent, Agents};
 use crate::http::Services;
 use crate::http::problem::{Problem, Result};
 use crate::ids::random_text;
@@ -42,7 +42,7 @@ pub(in crate::http) struct Contents {
     files: Option<bool>,
 }
 
-/// Download an agent: `agent.json`, `memory.bundle`, `conversations/`, `images/`, and `files.tar.gz` with `/workspace` and the home folder.
+/// Download an agent: `agent.json`, `memory.bundle`, `conversations/`, their `images/` and `attachments/`, and `files.tar.gz` with `/workspace` and the home folder.
 ///
 /// If any part fails, the download is cut off, and is no valid zip file.
 #[utoipa::path(get, path = "/agents/{agent}/export", params(("agent" = String, Path), Contents), responses((status = 200, content_type = "application/zip")))]
@@ -95,24 +95,24 @@ fn archive(
             yield zip.add(&piece.map_err(Problem::internal)?)?;
         }
 
-        let mut images = std::collections::BTreeMap::new();
-        for conversation in agents.conversations(&agent, 0, u32::MAX).await? {
+        let mut kept = std::collections::BTreeMap::new();
+        for conversation in agents.conversations(&agent, None, 0, u32::MAX).await? {
             zip.begin(&format!("conversations/{}.jsonl", conversation.id), CompressionMethod::Deflated)?;
             yield zip.add(&json(&conversation)?)?;
             for after in (0..conversation.last_seq).step_by(EVENTS_AT_ONCE as usize) {
                 for event in agents.events(&conversation, after, EVENTS_AT_ONCE).await? {
-                    if let event::Body::ToolResult(event::ToolResult { image: Some(image), .. }) = &event.body {
-                        images.insert(image.clone(), conversation.clone());
-                    }
+                        kept.extend(event.body.digests().into_iter().map(|digest| (digest.clone(), conversation.clone())));
                     yield zip.add(&json(&EventView::from(event))?)?;
                 }
             }
         }
-        for (digest, conversation) in images {
-            let picture = agents.picture(&conversation, digest.as_str()).await?;
-            let ending = picture.media_type.trim_start_matches("image/");
-            zip.begin(&format!("images/{digest}.{ending}"), CompressionMethod::Stored)?;
-            yield zip.add(&picture.bytes)?;
+        for (digest, conversation) in kept {
+            let file = agents.file(&conversation, digest.as_str()).await?;
+            let name = file.media_type.map_or(format!("attachments/{digest}"), |kind| format!("images/{digest}.{}", kind.trim_start_matches("image/")));
+            zip.begin(&name, CompressionMethod::Stored)?;
+            for await piece in ReaderStream::new(file.content) {
+                yield zip.add(&piece.map_err(Problem::internal)?)?;
+            }
         }
 
         if let Some((mut tar, mut tie)) = files {

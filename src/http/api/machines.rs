@@ -1,14 +1,10 @@
-//! An agent's machine and its files, and the image that machines boot.
+//! An agent's machine, and the image that machines boot.
 
-use async_stream::try_stream;
 use axum::Json;
-use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -19,7 +15,7 @@ use crate::http::guard::Admin;
 use crate::http::problem::Result;
 use crate::ids::{Digest, MachineId};
 use crate::machine::image::ImageState;
-use crate::machine::{self, GuestError, Isolation, Machines, Timing};
+use crate::machine::{self, Isolation, Machines, Timing};
 
 pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
@@ -28,7 +24,6 @@ pub fn routes() -> OpenApiRouter<Services> {
         .routes(routes!(suspend_machine))
         .routes(routes!(stop_machine))
         .routes(routes!(list_timings))
-        .routes(routes!(read_file, write_file))
         .routes(routes!(get_image))
         .routes(routes!(build_image))
 }
@@ -96,42 +91,6 @@ async fn suspend_machine(State(machines): State<Machines>, agent: Agent) -> Resu
 async fn stop_machine(State(machines): State<Machines>, agent: Agent) -> Result<Json<MachineView>> {
     machines.stop(&agent.machine).await;
     get_machine(State(machines), agent).await
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-struct FilePath {
-    /// Absolute, or relative to `/workspace`.
-    path: String,
-}
-
-/// Read a file in a machine, as a stream.
-#[utoipa::path(get, path = "/agents/{agent}/file", params(("agent" = String, Path), FilePath), responses((status = 200, content_type = "application/octet-stream")))]
-async fn read_file(State(machines): State<Machines>, agent: Agent, Query(file): Query<FilePath>) -> Result<Response> {
-    let mut download = machines.wake(&agent.machine).await?.read_file(&file.path).await?;
-    let content = try_stream! {
-        while let Some(bytes) = download.next().await? {
-            yield bytes;
-        }
-    };
-    let content = content.map(|piece: Result<_, GuestError>| piece);
-    Ok((
-        [("content-type", "application/octet-stream"), ("content-disposition", "attachment")],
-        Body::from_stream(content),
-    )
-        .into_response())
-}
-
-/// Create or replace a file in a machine. An upload that is cut off changes nothing.
-#[utoipa::path(put, path = "/agents/{agent}/file", params(("agent" = String, Path), FilePath), request_body(content_type = "application/octet-stream"), responses((status = 204)))]
-async fn write_file(
-    State(machines): State<Machines>,
-    agent: Agent,
-    Query(file): Query<FilePath>,
-    content: Body,
-) -> Result<StatusCode> {
-    machines.wake(&agent.machine).await?.write_file(&file.path, content.into_data_stream()).await?;
-    Ok(StatusCode::NO_CONTENT)
 }
 
 /// The base image, or how far its build has got. For admins.

@@ -4,23 +4,31 @@
 
 pub mod agents;
 pub mod approvals;
+pub mod attachments;
 pub mod checkpoints;
 pub mod conversations;
+pub mod devices;
 pub mod egress;
 pub mod events;
 pub mod export;
+pub mod files;
 pub mod jobs;
 pub mod machines;
 pub mod memory;
+pub mod prices;
 pub mod providers;
+pub mod push;
 pub mod search;
 pub mod secrets;
+pub mod terminal;
+pub mod turns;
 pub mod users;
 
 use std::convert::Infallible;
 
 use axum::Router;
 use axum::body::Body;
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -42,13 +50,20 @@ struct Description;
 pub fn router() -> (Router<Services>, String) {
     let parts = [
         users::routes(),
+        devices::routes(),
+        push::routes(),
         providers::routes(),
+        prices::routes(),
         agents::routes(),
         export::routes(),
         machines::routes(),
         checkpoints::routes(),
         jobs::routes(),
+        files::routes(),
+        terminal::routes(),
         conversations::routes(),
+        turns::routes(),
+        attachments::routes(),
         memory::routes(),
         approvals::routes(),
         egress::routes(),
@@ -120,6 +135,24 @@ impl Paging {
 fn attachment(name: &str) -> String {
     const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.');
     format!("attachment; filename*=UTF-8''{}", utf8_percent_encode(name, UNSAFE))
+}
+
+/// A file that a machine has had its hands on. Only a picture, known by its first bytes, is for the browser to show.
+/// Anything else is a download, and if it were opened all the same, it could run nothing and would have no origin.
+fn hostile_file(name: &str, picture_type: Option<&'static str>, content: Body) -> Response {
+    let disposition = attachment(name).replacen("attachment", picture_type.map_or("attachment", |_| "inline"), 1);
+    let about = [
+        ("content-type", picture_type.unwrap_or("application/octet-stream")),
+        ("content-disposition", &disposition),
+        ("content-security-policy", "sandbox; default-src 'none'; style-src 'unsafe-inline'"),
+    ];
+    (about, content).into_response()
+}
+
+/// Refuses at once an upload that says that it is over `limit`.
+fn require_within(limit: u64, headers: &HeaderMap) -> Result<()> {
+    let length = headers.get("content-length").and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    if length > Some(limit) { Err(crate::agent::Error::TooLarge(limit).into()) } else { Ok(()) }
 }
 
 /// One JSON value on each line. An error is the last, as `{"kind": "error", "detail": ...}`.

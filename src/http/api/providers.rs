@@ -22,7 +22,7 @@ pub fn routes() -> OpenApiRouter<Services> {
         .routes(routes!(update_provider, remove_provider))
         .routes(routes!(list_models))
         .routes(routes!(test_provider))
-        .routes(routes!(grant_provider))
+        .routes(routes!(grant_provider, withhold_provider))
 }
 
 /// List the providers that you may use.
@@ -112,5 +112,17 @@ async fn grant_provider(
     Path((name, member)): Path<(String, String)>,
 ) -> Result<StatusCode> {
     models.grant(&admin.id, &name, &auth.named(&member).await?.id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Take a grant back.
+#[utoipa::path(delete, path = "/providers/{provider}/grants/{user}", params(("provider" = String, Path), ("user" = String, Path)), responses((status = 204)))]
+async fn withhold_provider(
+    State(models): State<Models>,
+    State(auth): State<Auth>,
+    Admin(admin): Admin,
+    Path((name, member)): Path<(String, String)>,
+) -> Result<StatusCode> {
+    models.withhold(&admin.id, &name, &auth.named(&member).await?.id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

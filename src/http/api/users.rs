@@ -1,25 +1,29 @@
-//! Users, and their sign-in links and tokens.
+//! Users, and their invitations, sign-in links and tokens.
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::auth::{Auth, Role, Token, User};
+use crate::agent::Agents;
+use crate::auth::{Auth, Invitation, Link, Role, Token, User};
 use crate::http::guard::Admin;
 use crate::http::problem::Result;
 use crate::http::{PublicUrl, Services};
 use crate::ids::Name;
+use crate::model::Models;
 use crate::store::Time;
 
 pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
         .routes(routes!(get_me, change_me))
         .routes(routes!(list_users, add_user))
+        .routes(routes!(invite))
+        .routes(routes!(cancel_invitation))
         .routes(routes!(create_link))
         .routes(routes!(list_tokens, create_token))
         .routes(routes!(revoke_token))
@@ -76,6 +80,33 @@ pub struct SignInLink {
     pub expires_at: Time,
 }
 
+impl SignInLink {
+    pub(in crate::http) fn new(public_url: &PublicUrl, link: Link) -> Self {
+        Self { url: public_url.sign_in_link(&link.secret), code: link.code, expires_at: link.expires_at }
+    }
+}
+
+/// Add a member with a first agent, and make the link that lets them in within a week. For admins.
+#[utoipa::path(post, path = "/invitations", request_body = Invitation, responses((status = 201, body = SignInLink)))]
+async fn invite(
+    State(auth): State<Auth>,
+    State(models): State<Models>,
+    State(agents): State<Agents>,
+    State(public_url): State<PublicUrl>,
+    Admin(admin): Admin,
+    Json(invitation): Json<Invitation>,
+) -> Result<(StatusCode, Json<SignInLink>)> {
+    let link = auth.invite(&admin, invitation, &models, &agents).await?;
+    Ok((StatusCode::CREATED, Json(SignInLink::new(&public_url, link))))
+}
+
+/// End the link of someone who has yet to come in. For admins.
+#[utoipa::path(delete, path = "/invitations/{user}", params(("user" = String, Path)), responses((status = 204)))]
+async fn cancel_invitation(State(auth): State<Auth>, _: Admin, Path(name): Path<String>) -> Result<StatusCode> {
+    auth.cancel_invitation(&name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
 /// Make a link that signs one browser in as you.
 #[utoipa::path(post, path = "/links", responses((status = 201, body = SignInLink)))]
 async fn create_link(
@@ -84,10 +115,7 @@ async fn create_link(
     user: User,
 ) -> Result<(StatusCode, Json<SignInLink>)> {
     let link = auth.create_link(&user, Time::now()).await?;
-    Ok((
-        StatusCode::CREATED,
-        Json(SignInLink { url: public_url.sign_in_link(&link.secret), code: link.code, expires_at: link.expires_at }),
-    ))
+    Ok((StatusCode::CREATED, Json(SignInLink::new(&public_url, link))))
 }
 
 /// List your tokens.
@@ -96,13 +124,24 @@ async fn list_tokens(State(auth): State<Auth>, user: User, Query(paging): Query<
     Ok(paging.page(auth.tokens(&user, paging.after(), paging.fetch()).await?))
 }
 
-/// Make a token.
-#[utoipa::path(post, path = "/tokens", responses((status = 201, body = Token)))]
-async fn create_token(State(auth): State<Auth>, user: User) -> Result<(StatusCode, Json<Token>)> {
-    Ok((StatusCode::CREATED, Json(auth.create_token(&user).await?)))
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Purpose {
+    /// What it is for.
+    name: Option<String>,
 }
 
-/// Revoke a token, by its id.
+/// Make a token.
+#[utoipa::path(post, path = "/tokens", params(Purpose), responses((status = 201, body = Token)))]
+async fn create_token(
+    State(auth): State<Auth>,
+    user: User,
+    Query(purpose): Query<Purpose>,
+) -> Result<(StatusCode, Json<Token>)> {
+    Ok((StatusCode::CREATED, Json(auth.create_token(&user, &purpose.name.unwrap_or_default()).await?)))
+}
+
+/// Revoke a token, by its id, and end its streams.
 #[utoipa::path(delete, path = "/tokens/{token}", params(("token" = String, Path)), responses((status = 204)))]
 async fn revoke_token(State(auth): State<Auth>, user: User, Path(id): Path<String>) -> Result<StatusCode> {
     auth.revoke_token(&user, &id).await?;

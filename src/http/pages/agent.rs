@@ -2,22 +2,24 @@
 
 use askama::Template;
 use axum::extract::{Query, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::get;
+use axum::http::HeaderMap;
+use axum::response::Response;
+use axum::routing::{get, post};
 use axum::{Form, Router};
 use serde::Deserialize;
 
-use super::conversation::Composed;
-use super::{page, rejected, words};
+use super::conversation::{composed, delivered};
+use super::passkeys::Offer;
+use super::{Fields, page, rejected, words};
 use crate::agent::{self, Agent, Agents, Conversation};
 use crate::http::Services;
+use crate::http::api::attachments::upload;
 use crate::http::problem::{Problem, Result};
 
 const PAGE: u32 = 50;
 
 pub fn routes() -> Router<Services> {
-    Router::new().route("/agents/{agent}", get(show).post(begin))
+    Router::new().route("/agents/{agent}", get(show).post(begin)).route("/agents/{agent}/uploads", post(upload))
 }
 
 #[derive(Template)]
@@ -26,38 +28,58 @@ struct Show {
     agent: Agent,
     conversations: Vec<Conversation>,
     older: Option<u32>,
+    is_archive: bool,
+    has_archive: bool,
+    offer: Offer,
     unsent: String,
     error: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Place {
-    #[serde(default)]
     after: u32,
+    archived: bool,
 }
 
-async fn load(agents: &Agents, agent: Agent, after: u32) -> Result<Show> {
-    let mut conversations = agents.conversations(&agent, after, PAGE + 1).await?;
+async fn load(agents: &Agents, agent: Agent, offer: Offer, Place { after, archived }: Place) -> Result<Show> {
+    let mut conversations = agents.conversations(&agent, Some(archived), after, PAGE + 1).await?;
     let older = (conversations.len() > PAGE as usize).then(|| after + PAGE);
     conversations.truncate(PAGE as usize);
-    Ok(Show { agent, conversations, older, unsent: String::new(), error: String::new() })
+    let has_archive = !agents.conversations(&agent, Some(true), 0, 1).await?.is_empty();
+    Ok(Show {
+        agent,
+        conversations,
+        older,
+        is_archive: archived,
+        has_archive,
+        offer,
+        unsent: String::new(),
+        error: String::new(),
+    })
 }
 
-async fn show(State(agents): State<Agents>, agent: Agent, Query(place): Query<Place>) -> Result<Response> {
-    page(&load(&agents, agent, place.after).await?)
+async fn show(
+    State(agents): State<Agents>,
+    agent: Agent,
+    offer: Offer,
+    Query(place): Query<Place>,
+) -> Result<Response> {
+    page(&load(&agents, agent, offer, place).await?)
 }
 
 async fn begin(
     State(agents): State<Agents>,
     agent: Agent,
-    Form(Composed { text }): Form<Composed>,
+    offer: Offer,
+    headers: HeaderMap,
+    Form(fields): Form<Fields>,
 ) -> Result<Response> {
-    match agents.begin(&agent, &text).await.map_err(Problem::from) {
-        Ok(conversation) => Ok(Redirect::to(&format!("/conversations/{}", conversation.id)).into_response()),
-        Err(problem) => {
-            let again =
-                Show { unsent: text, error: words::sentence(&problem.detail), ..load(&agents, agent, 0).await? };
-            rejected(StatusCode::UNPROCESSABLE_ENTITY, &again)
+    match agents.begin(&agent, composed(&fields)).await.map_err(Problem::from) {
+        Ok(conversation) => Ok(delivered(conversation, &headers)),
+        Err(Problem { status, detail }) => {
+            let (unsent, error) = (fields.first("text").to_owned(), words::sentence(&detail));
+            rejected(status, &Show { unsent, error, ..load(&agents, agent, offer, Place::default()).await? })
         }
     }
 }

@@ -10,6 +10,7 @@ use axum::routing::{get, post};
 use axum::{Form, Router};
 use serde::Deserialize;
 
+use super::model_choice::ModelChoice;
 use super::{page, rejected, words};
 use crate::agent::{Agent, Agents, Changes};
 use crate::auth::User;
@@ -17,11 +18,10 @@ use crate::gateway::Mode;
 use crate::http::Services;
 use crate::http::api::export::export_agent;
 use crate::http::problem::{Problem, Result};
-use crate::ids::Name;
 use crate::machine::{self, Isolation, Machines};
 use crate::model::{Models, UsageTotals};
 
-/// A provider that is down, or a machine that is slow, must not hold the page up.
+/// A machine that is slow must not hold the page up.
 const PAGE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn routes() -> Router<Services> {
@@ -73,30 +73,13 @@ impl Fields {
 /// The form that both screens share.
 struct AgentForm {
     fields: Fields,
-    /// Each provider, with its models as `PROVIDER/MODEL`.
-    choices: Vec<(Name, Vec<String>)>,
-    can_add_provider: bool,
+    choice: ModelChoice,
     error: Option<String>,
 }
 
 impl AgentForm {
     async fn new(models: &Models, user: &User, fields: Fields, error: Option<String>) -> Result<Self> {
-        let listings = models.providers(&user.id).await?.into_iter().map(|provider| async move {
-            let listed = tokio::time::timeout(PAGE_PATIENCE, models.list(&user.id, provider.name.as_str())).await;
-            let refs =
-                listed.into_iter().flatten().flatten().map(|model| format!("{}/{model}", provider.name)).collect();
-            (provider.name, refs)
-        });
-        Ok(Self {
-            fields,
-            choices: futures_util::future::join_all(listings).await,
-            can_add_provider: user.is_admin(),
-            error,
-        })
-    }
-
-    fn is_unlisted(&self) -> bool {
-        !self.fields.model.is_empty() && !self.choices.iter().any(|(_, models)| models.contains(&self.fields.model))
+        Ok(Self { choice: ModelChoice::new(models, user, &fields.model, &fields.other_model).await?, fields, error })
     }
 }
 
@@ -113,22 +96,14 @@ async fn new_form(
     Query(fields): Query<Fields>,
 ) -> Result<Response> {
     // Only the model can be suggested by a link: instructions from one would be somebody else's.
-    let mut form = AgentForm::new(&models, &user, Fields { model: fields.model, ..Fields::default() }, None).await?;
-    if form.fields.model.is_empty() {
-        let newest = agents
-            .list(&user.id, 0, u32::MAX)
-            .await?
-            .into_iter()
-            .filter(|agent| agent.model.is_some())
-            .max_by_key(|agent| agent.created_at);
-        let first_listed = || form.choices.iter().find_map(|(_, models)| models.first().cloned());
-        form.fields.model = newest
-            .and_then(|agent| agent.model)
-            .map(|model| model.to_string())
-            .or_else(first_listed)
-            .unwrap_or_default();
-    }
-    page(&New { form })
+    let choice = ModelChoice::new(&models, &user, &fields.model, "").await?.or_usual(&agents, &user).await?;
+    let taken = agents.list(&user.id, 0, u32::MAX).await?;
+    let numbered = (2..).map(|count| format!("Assistant {count}"));
+    let mut names = ["Assistant", "Scout", "Tinker", "Quill"].map(str::to_owned).into_iter().chain(numbered);
+    let name = names
+        .find(|name| !taken.iter().any(|agent| agent.name.as_str().eq_ignore_ascii_case(name)))
+        .unwrap_or_default();
+    page(&New { form: AgentForm { fields: Fields { name, ..Fields::default() }, choice, error: None } })
 }
 
 async fn create(

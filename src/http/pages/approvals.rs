@@ -4,17 +4,17 @@ use askama::Template;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Form, Router};
 
-use super::{is_from_script, page, rejected, words};
+use super::{Fields, is_from_script, page, rejected, words};
 use crate::agent::{self, Agents, Answer, Approval, Question};
 use crate::auth::User;
 use crate::http::Services;
 use crate::http::problem::{Problem, Result};
 
 pub fn routes() -> Router<Services> {
-    Router::new().route("/approvals", get(show).post(answer))
+    Router::new().route("/approvals", get(show).post(answer)).route("/approvals/seen", post(mark_seen))
 }
 
 /// One question, or all the hosts that one conversation waits for.
@@ -27,7 +27,11 @@ pub(super) struct Card {
 }
 
 impl Card {
-    pub fn deal(approvals: impl IntoIterator<Item = Approval>, in_inbox: bool) -> Vec<Self> {
+    pub fn all_as_html(approvals: impl IntoIterator<Item = Approval>, in_inbox: bool) -> String {
+        Self::deal(approvals, in_inbox).iter().map(Self::to_string).collect()
+    }
+
+    fn deal(approvals: impl IntoIterator<Item = Approval>, in_inbox: bool) -> Vec<Self> {
         let group = |one: &Approval| {
             matches!(one.question, Question::Connect { .. }).then(|| (one.agent_id.clone(), one.conversation.clone()))
         };
@@ -53,12 +57,17 @@ impl Card {
 #[derive(Template)]
 #[template(path = "inbox.html")]
 struct Inbox {
-    cards: Vec<Card>,
+    cards: String,
     error: Option<String>,
 }
 
 async fn show(State(agents): State<Agents>, user: User) -> Result<Response> {
-    page(&Inbox { cards: Card::deal(agents.approvals(&user.id).await?, true), error: None })
+    page(&Inbox { cards: Card::all_as_html(agents.approvals(&user.id).await?, true), error: None })
+}
+
+async fn mark_seen(State(agents): State<Agents>, user: User) -> Result<StatusCode> {
+    agents.mark_questions_seen(&user.id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// The form has an `id` for each question, and either an `answer` or a secret's `value`.
@@ -66,10 +75,9 @@ async fn answer(
     State(agents): State<Agents>,
     user: User,
     headers: HeaderMap,
-    Form(fields): Form<Vec<(String, String)>>,
+    Form(fields): Form<Fields>,
 ) -> Result<Response> {
-    let all =
-        |name: &'static str| fields.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.as_str());
+    let all = |name| fields.all(name);
     let decide = async {
         let approvals = futures_util::future::try_join_all(all("id").map(|id| agents.approval(&user.id, id))).await?;
         let first = approvals.first().cloned().ok_or_else(|| Problem::invalid("nothing is ticked"))?;
@@ -89,8 +97,9 @@ async fn answer(
         Ok(_) if is_from_script(&headers) => Ok(StatusCode::NO_CONTENT.into_response()),
         Ok(Some(conversation)) => Ok(Redirect::to(&format!("/conversations/{conversation}")).into_response()),
         Ok(None) => Ok(Redirect::to("/approvals").into_response()),
-        Err(Problem { status, detail }) => {
-            rejected(status, &Inbox { cards: Card::deal(agents.approvals(&user.id).await?, true), error: Some(detail) })
-        }
+        Err(Problem { status, detail }) => rejected(
+            status,
+            &Inbox { cards: Card::all_as_html(agents.approvals(&user.id).await?, true), error: Some(detail) },
+        ),
     }
 }

@@ -1,14 +1,25 @@
 //! Markdown from a model, as HTML that can do nothing.
 //!
-//! HTML in the source becomes text, an image becomes a link to it, and a link must be to the web, to mail or to a note. Every tag
+//! HTML in the source becomes text, an image becomes a link to it, and a link must be to the web, to mail, to a phone, or to a page of Ingle's. Every tag
 //! in the result is then one that the renderer wrote itself, so there is nothing left to sanitise.
 
-use pulldown_cmark::{Alignment, Event, LinkType, Options, Parser, Tag, TagEnd, html};
+use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html};
 
-const OPTIONS: Options = Options::ENABLE_TABLES.union(Options::ENABLE_STRIKETHROUGH).union(Options::ENABLE_TASKLISTS);
+use super::words;
+use crate::agent::path_in_machine;
+use crate::ids::Name;
 
-pub fn render(source: &str) -> String {
-    render_with(source, OPTIONS, |_| None)
+const OPTIONS: Options = Options::ENABLE_TABLES
+    .union(Options::ENABLE_STRIKETHROUGH)
+    .union(Options::ENABLE_TASKLISTS)
+    .union(Options::ENABLE_FOOTNOTES);
+
+const CODE_BLOCK: &str =
+    r#"<div class="code"><button class="copy" type="button" aria-label="Copy"></button><pre tabindex="0"><code>"#;
+
+/// A reply, in which a link to a path leads to that file in the agent's machine.
+pub fn render(source: &str, agent: &Name) -> String {
+    render_with(source, OPTIONS, |link| path_in_machine(link).map(|path| words::files_url(agent, "", &path)))
 }
 
 /// With `[[wiki-links]]`. `page_of` gives the address of the note that a link names, if there is one.
@@ -19,13 +30,32 @@ pub fn render_note(source: &str, page_of: impl Fn(&str) -> Option<String>) -> St
 fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<String>) -> String {
     // For each link or image that is open, whether it was given an `<a>`.
     let mut links: Vec<bool> = Vec::new();
-    let events = Parser::new_ext(source, options).flat_map(|event| match event {
+    let mut is_in_code = false;
+    let events = TextMergeStream::new(Parser::new_ext(source, options)).flat_map(|event| match event {
+        Event::Text(text) if !is_in_code && links.is_empty() && text.contains("://") => with_links(&text),
+        // With no ids, which are the page's own.
+        Event::FootnoteReference(name) => vec![Event::Text(format!("[{name}]").into())],
+        Event::Start(Tag::FootnoteDefinition(name)) => {
+            vec![Event::Html("<div class=\"footnote\">".into()), Event::Text(format!("[{name}]").into())]
+        }
         Event::Html(text) | Event::InlineHtml(text) => vec![Event::Text(text)],
         Event::Start(Tag::HtmlBlock) => vec![Event::Html("<p class=\"literal\">".into())],
         Event::End(TagEnd::HtmlBlock) => vec![Event::End(TagEnd::Paragraph)],
         Event::SoftBreak => vec![Event::HardBreak],
-        // Alignment would be an inline style, which the pages' policy forbids.
-        Event::Start(Tag::Table(columns)) => vec![Event::Start(Tag::Table(vec![Alignment::None; columns.len()]))],
+        // What scrolls sideways must be within a keyboard's reach.
+        Event::Start(Tag::CodeBlock(_)) => {
+            is_in_code = true;
+            vec![Event::Html(CODE_BLOCK.into())]
+        }
+        Event::End(TagEnd::CodeBlock) => {
+            is_in_code = false;
+            vec![Event::Html("</code></pre></div>\n".into())]
+        }
+        Event::Start(Tag::Table(_)) => vec![Event::Html("<div class=\"table\" tabindex=\"0\">".into()), event],
+        Event::End(TagEnd::Table) => vec![event, Event::Html("</div>\n".into())],
+        Event::TaskListMarker(is_done) => {
+            vec![Event::InlineHtml(format!("<span class=\"task\">{}</span> ", if is_done { "☑" } else { "☐" }).into())]
+        }
         Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. })
             if !links.contains(&true) && page_of(&dest_url).is_some() =>
         {
@@ -47,13 +77,25 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
     });
     let mut output = String::with_capacity(source.len() * 3 / 2);
     html::push_html(&mut output, events);
-    output
+    // The pages' policy forbids inline styles. No text has a bare `<`, so these are the renderer's own.
+    output.replace("<th style=\"text-align: ", "<th class=\"").replace("<td style=\"text-align: ", "<td class=\"")
+}
+
+/// Text in which each web address is a link.
+fn with_links(text: &str) -> Vec<Event<'static>> {
+    let mut events = Vec::new();
+    for span in linkify::LinkFinder::new().kinds(&[linkify::LinkKind::Url]).spans(text) {
+        let opening = if span.kind().is_some() { open_link(span.as_str(), &mut Vec::new()) } else { Vec::new() };
+        let closing = opening.first().map(|_| Event::End(TagEnd::Link));
+        events.extend(opening.into_iter().chain([Event::Text(span.as_str().to_owned().into())]).chain(closing));
+    }
+    events
 }
 
 fn open_link(target: &str, links: &mut Vec<bool>) -> Vec<Event<'static>> {
     let url = url::Url::parse(target)
         .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https" | "mailto") && !links.contains(&true));
+        .filter(|url| matches!(url.scheme(), "http" | "https" | "mailto" | "tel") && !links.contains(&true));
     links.push(url.is_some());
     let tag = |url: url::Url| {
         let Ok(href) = askama::filters::escape(url, askama::filters::Html);
@@ -83,14 +125,30 @@ pub fn settled_length(source: &str) -> usize {
 mod tests {
     use proptest::prelude::*;
 
-    use super::*;
+    use super::settled_length;
+
+    fn render(source: &str) -> String {
+        super::render(source, &"ada".parse().unwrap())
+    }
 
     #[test]
     fn an_image_is_a_link_and_html_is_text() {
         let link = r#"<a href="https://example.org/x.png" target="_blank" rel="noopener noreferrer">Image: cat</a>"#;
         assert_eq!(render("![cat](https://example.org/x.png)"), format!("<p>{link}</p>\n"));
         assert_eq!(render("a <img src=x> b"), "<p>a &lt;img src=x&gt; b</p>\n");
-        assert_eq!(render("[a](javascript:alert(1)) [b](/sign-out) [c](data:text/html,x)"), "<p>a b c</p>\n");
+        assert_eq!(render("[a](javascript:alert(1)) [b](//example.org) [c](data:text/html,x)"), "<p>a b c</p>\n");
+        assert_eq!(render("[a](/sign-out)"), "<p><a href=\"/agents/ada/files?path=%2Fsign%2Dout\">a</a></p>\n");
+    }
+
+    #[test]
+    fn a_bare_address_is_a_link_unless_it_is_code_and_a_table_keeps_its_alignment() {
+        let link = r#"<a href="https://example.org/a_b_c" target="_blank" rel="noopener noreferrer">https://example.org/a_b_c</a>"#;
+        assert_eq!(render("See https://example.org/a_b_c."), format!("<p>See {link}.</p>\n"));
+        assert!(
+            !render("`https://example.org` javascript://x.org\n```\nhttps://example.org\n```\nx[^1]\n\n[^1]: foot")
+                .contains("<a ")
+        );
+        assert!(render("| a |\n|--:|\n| 1 |").contains(r#"<td class="right">1"#));
     }
 
     #[test]

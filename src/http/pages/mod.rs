@@ -1,30 +1,45 @@
-//! The pages: one file for each screen, rendered here and made live by a little JavaScript. Every form works without it.
+//! The pages: one file for each screen, rendered here and made live by a little JavaScript. Talking to an agent, and
+//! every setting, works without it.
 
+mod account;
 mod agent;
 mod agent_settings;
 mod approvals;
 mod assets;
 mod checkpoints;
 mod conversation;
+mod devices;
+mod files;
+mod find;
 mod home;
+mod icons;
+mod live;
 mod markdown;
 mod memory;
+mod model_choice;
 mod network;
+mod notifications;
+mod passkeys;
+mod people;
 mod providers;
 mod search;
 mod secrets;
+mod share;
 mod sign_in;
+mod terminal;
 mod tools;
 mod words;
 
 use askama::Template;
 use axum::Router;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{Extensions, HeaderMap, StatusCode, Version};
 use axum::middleware::from_fn_with_state;
 use axum::response::{Html, IntoResponse, Response};
+use tower_http::compression::CompressionLayer;
 use tower_sessions::cookie::{SameSite, time};
 use tower_sessions::{Expiry, SessionManagerLayer};
 
+use self::assets::url as asset;
 use super::Services;
 use super::problem::{self, Problem, Result};
 
@@ -34,9 +49,19 @@ pub fn router(services: &Services) -> Router<Services> {
         .with_name("ingle_session")
         .with_same_site(SameSite::Lax)
         .with_secure(services.public_url.is_https())
-        .with_expiry(Expiry::OnInactivity(time::Duration::days(90)));
+        .with_expiry(Expiry::OnInactivity(time::Duration::seconds(crate::auth::DEVICE_LIFETIME.as_secs() as i64)));
     let screens = [
         home::routes(),
+        live::routes(),
+        find::routes(),
+        share::routes(),
+        account::routes(),
+        devices::routes(),
+        passkeys::routes(),
+        notifications::routes(),
+        people::routes(),
+        files::routes(),
+        terminal::routes(),
         providers::routes(),
         agent::routes(),
         agent_settings::routes(),
@@ -56,6 +81,13 @@ pub fn router(services: &Services) -> Router<Services> {
         .layer(sessions)
         .merge(assets::routes())
         .fallback(problem::no_such_route)
+        .layer(CompressionLayer::new().compress_when(is_worth_compressing))
+}
+
+/// Never a stream, whose pieces a compressor would hold back.
+fn is_worth_compressing(status: StatusCode, _: Version, headers: &HeaderMap, _: &Extensions) -> bool {
+    let kind = headers.get("content-type").and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+    status == StatusCode::OK && ["text/html", "text/css", "text/javascript"].iter().any(|text| kind.starts_with(text))
 }
 
 fn html(template: &impl Template) -> Result<String> {
@@ -69,6 +101,21 @@ fn page(template: &impl Template) -> Result<Response> {
 /// A page's script hears what comes of a form from its stream, and needs no page in return.
 fn is_from_script(headers: &HeaderMap) -> bool {
     headers.contains_key("ingle-script")
+}
+
+/// A form whose fields may come more than once.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+struct Fields(Vec<(String, String)>);
+
+impl Fields {
+    fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(field, _)| field == name).map(|(_, value)| value.as_str())
+    }
+
+    fn first(&self, name: &'static str) -> &str {
+        self.all(name).next().unwrap_or_default()
+    }
 }
 
 /// A field that may be left empty.

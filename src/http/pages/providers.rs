@@ -8,11 +8,11 @@ use axum::{Form, Router};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use super::{page, rejected, words};
+use super::{Fields, filled, page, rejected, words};
 use crate::http::Services;
 use crate::http::guard::Admin;
 use crate::http::problem::{Problem, Result};
-use crate::model::{Kind, Models, NewProvider, Provider};
+use crate::model::{Kind, Models, NewProvider, Price, Priced, Provider};
 
 pub fn routes() -> Router<Services> {
     Router::new()
@@ -20,6 +20,7 @@ pub fn routes() -> Router<Services> {
         .route("/new-provider", get(form).post(add))
         .route("/providers/{provider}", get(show).post(update))
         .route("/providers/{provider}/remove", post(remove))
+        .route("/providers/{provider}/price", post(set_price))
 }
 
 struct Preset {
@@ -164,12 +165,16 @@ async fn add(
 struct Show {
     provider: Provider,
     models: Result<Vec<String>, String>,
+    prices: Vec<Priced>,
 }
 
 async fn show(State(models): State<Models>, Admin(admin): Admin, Path(name): Path<String>) -> Result<Response> {
     let provider = models.provider(&admin.id, &name).await?;
+    let mut prices = models.prices(&admin.id).await?;
+    prices.retain(|one| one.model.provider() == provider.name.as_str());
     page(&Show {
         provider,
+        prices,
         models: models.test_provider(&admin.id, &name).await.map_err(|error| Problem::from(error).detail),
     })
 }
@@ -188,6 +193,25 @@ async fn update(
 ) -> Result<Redirect> {
     let provider = models.update_provider(&admin.id, &name, Some(changes.base_url.parse()?), &changes.key).await?;
     Ok(Redirect::to(&words::provider_url(&provider.name)))
+}
+
+/// A form with no price of input removes the price.
+async fn set_price(
+    State(models): State<Models>,
+    Admin(admin): Admin,
+    Path(name): Path<String>,
+    Form(fields): Form<Fields>,
+) -> Result<Redirect> {
+    let provider = models.provider(&admin.id, &name).await?;
+    let rate = |name| filled(fields.first(name)).map(|rate| rate.parse().unwrap_or(f64::NAN));
+    let price = rate("input").map(|input| Price {
+        input,
+        output: rate("output").unwrap_or(f64::NAN),
+        cache_read: rate("cache_read"),
+        cache_write: rate("cache_write"),
+    });
+    models.set_price(&admin.id, format!("{}/{}", provider.name, fields.first("model")).parse()?, price).await?;
+    Ok(Redirect::to(&format!("{}#prices", words::provider_url(&provider.name))))
 }
 
 async fn remove(State(models): State<Models>, Admin(admin): Admin, Path(name): Path<String>) -> Result<Redirect> {

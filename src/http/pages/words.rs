@@ -1,23 +1,35 @@
 //! Small ways of putting values into words, for templates.
 
+use jiff::tz::TimeZone;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::agent::Question;
-use crate::ids::Name;
+use crate::agent::event::Tally;
+use crate::ids::{ConversationId, Name};
 use crate::machine;
+use crate::memory::LineKind;
 use crate::store::Time;
 
 pub fn agent_url(name: &Name) -> String {
-    format!("/agents/{}", segment(name))
+    format!("/agents/{}", encoded(name.as_str()))
+}
+
+pub fn conversation_url(id: &ConversationId) -> String {
+    format!("/conversations/{id}")
 }
 
 pub fn provider_url(name: &Name) -> String {
-    format!("/providers/{}", segment(name))
+    format!("/providers/{}", encoded(name.as_str()))
 }
 
-fn segment(name: &Name) -> impl std::fmt::Display + '_ {
-    utf8_percent_encode(name.as_str(), NON_ALPHANUMERIC)
+pub fn files_url(agent: &Name, action: &str, path: &str) -> String {
+    format!("{}/files{action}?path={}", agent_url(agent), encoded(path))
+}
+
+/// As one part of an address.
+pub fn encoded(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
 /// Errors are worded to follow "error: ". On a page they stand alone.
@@ -68,6 +80,45 @@ pub fn ago(then: &Time) -> String {
     }
 }
 
+/// Like [`ago`], to follow a verb.
+pub fn when(then: &Time) -> String {
+    match ago(then) {
+        now if now == "now" => "just now".to_owned(),
+        date if date.matches(' ').count() > 1 => format!("on {date}"),
+        span => format!("{span} ago"),
+    }
+}
+
+/// The time of day, and the date if it is not today's.
+pub fn clock(at: &Time, zone: TimeZone) -> String {
+    let (at, now) = (at.0.to_zoned_datetime(zone.clone()), Time::now().0.to_zoned_datetime(zone));
+    at.strftime(if at.date() == now.date() { "%H:%M" } else { "%-d %b, %H:%M" }).to_string()
+}
+
+/// How long a turn took, and what it cost: in tokens, if the model has no price.
+pub fn tally(tally: &Tally) -> String {
+    let took = match tally.milliseconds / 1000 {
+        ..10 => format!("{:.1} s", tally.milliseconds as f64 / 1000.0),
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{:.1} h", seconds as f64 / 3600.0),
+    };
+    match tally.cost {
+        _ if tally.tokens == 0 => took,
+        Some(cost) => format!("{took} · {}", dollars(&(cost as i64))),
+        None => format!("{took} · {} tokens", grouped(&(tally.tokens as i64))),
+    }
+}
+
+pub fn dollars(millionths: &i64) -> String {
+    match *millionths {
+        0 => "$0".to_owned(),
+        ..100 => "under $0.0001".to_owned(),
+        small @ ..100_000 => format!("${:.4}", small as f64 / 1e6),
+        large => format!("${:.2}", large as f64 / 1e6),
+    }
+}
+
 pub fn machine_state(state: &machine::State) -> &'static str {
     match state {
         machine::State::Off => "Off",
@@ -112,4 +163,17 @@ pub fn arguments(json: &str) -> Vec<(String, String)> {
     };
     let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     arguments.into_iter().map(|(name, value)| (name.replace('_', " "), text(value))).collect()
+}
+
+pub fn file_size(bytes: &u64) -> String {
+    size(&i64::try_from(*bytes).unwrap_or(i64::MAX))
+}
+
+/// For a line of a diff.
+pub fn element(kind: &LineKind) -> &'static str {
+    match kind {
+        LineKind::Added => "ins",
+        LineKind::Removed => "del",
+        LineKind::Same | LineKind::Gap => "p",
+    }
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Decoder, Emit, Request, append, count, text};
 use crate::model::failure::{Cause, Failure};
-use crate::model::prompt::{Call, CallResult, Delta, Message, Part, Stop, Usage};
+use crate::model::prompt::{Call, CallResult, Delta, Image, Message, Part, Stop, Usage};
 use crate::model::quirks::Thinking;
 
 pub fn encode(request: &Request) -> Value {
@@ -12,7 +12,10 @@ pub fn encode(request: &Request) -> Value {
     let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
     for message in &request.prompt.messages {
         let (role, blocks) = match message {
-            Message::User(text) => ("user", vec![json!({"type": "text", "text": text})]),
+            Message::User(text, images) => {
+                let (text, images) = request.user(text, images);
+                ("user", blocks(&text, images))
+            }
             Message::Results(results) => ("user", results.iter().map(|result| result_block(request, result)).collect()),
             Message::Assistant { origin, parts } => {
                 ("assistant", parts.iter().filter_map(|part| block(request, origin, part)).collect())
@@ -61,12 +64,16 @@ fn block(request: &Request, origin: &str, part: &Part) -> Option<Value> {
     }
 }
 
+fn blocks<'i>(text: &str, images: impl IntoIterator<Item = &'i Image>) -> Vec<Value> {
+    let images = images.into_iter().map(|image| {
+        json!({"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": &*image.base64}})
+    });
+    [json!({"type": "text", "text": text})].into_iter().chain(images).collect()
+}
+
 fn result_block(request: &Request, result: &CallResult) -> Value {
     let (text, image) = request.result(result);
-    let mut content = vec![json!({"type": "text", "text": text})];
-    content.extend(image.map(|image| {
-        json!({"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": &*image.base64}})
-    }));
+    let content = blocks(&text, image);
     json!({"type": "tool_result", "tool_use_id": result.call_id, "content": content, "is_error": result.is_error})
 }
 

@@ -4,14 +4,17 @@ use serde_json::{Map, Value, json};
 
 use super::{Decoder, Emit, Request, append, arguments, list, openai_usage, text};
 use crate::model::failure::{Cause, Failure};
-use crate::model::prompt::{Call, CallResult, Delta, Message, Part, Stop, Usage, calls_of, text_of};
+use crate::model::prompt::{Call, CallResult, Delta, Image, Message, Part, Stop, Usage, calls_of, text_of};
 
 pub fn encode(request: &Request) -> Value {
     let preamble = request.prompt.preamble;
     let mut messages = vec![json!({"role": "system", "content": preamble.system})];
     for message in &request.prompt.messages {
         match message {
-            Message::User(text) => messages.push(json!({"role": "user", "content": text})),
+            Message::User(text, images) => {
+                let (text, images) = request.user(text, images);
+                messages.push(user(&text, images));
+            }
             Message::Assistant { origin, parts } => messages.push(assistant(request, origin, parts)),
             Message::Results(results) => messages.extend(tool_messages(request, results)),
         }
@@ -49,17 +52,25 @@ fn assistant(request: &Request, origin: &str, parts: &[Part]) -> Value {
     })
 }
 
+fn user(text: &str, images: &[Image]) -> Value {
+    if images.is_empty() {
+        return json!({"role": "user", "content": text});
+    }
+    let images = images.iter().map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
+    let content: Value = [json!({"type": "text", "text": text})].into_iter().chain(images).collect();
+    json!({"role": "user", "content": content})
+}
+
 /// A tool message can't carry an image, so images follow in a user message.
 fn tool_messages(request: &Request, results: &[CallResult]) -> Vec<Value> {
     let (mut messages, mut images) = (Vec::new(), Vec::new());
     for result in results {
         let (text, image) = request.result(result);
         messages.push(json!({"role": "tool", "tool_call_id": result.call_id, "content": text}));
-        images.extend(image.map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}})));
+        images.extend(image.cloned());
     }
     if !images.is_empty() {
-        images.insert(0, json!({"type": "text", "text": "[The images that you read.]"}));
-        messages.push(json!({"role": "user", "content": images}));
+        messages.push(user("[The images that you read.]", &images));
     }
     messages
 }

@@ -24,6 +24,14 @@ impl Request<'_> {
         native.as_ref().filter(|_| self.quirks.replay && origin == self.origin)
     }
 
+    /// The user's words, and the images that the model is to be sent with them.
+    fn user<'m>(&self, text: &str, images: &'m [Image]) -> (String, &'m [Image]) {
+        if self.quirks.images || images.is_empty() {
+            return (text.to_owned(), images);
+        }
+        (format!("{text}\n[Pictures can't be shown to you.]"), &[])
+    }
+
     fn result<'r>(&self, result: &'r CallResult) -> (String, Option<&'r Image>) {
         match &result.image {
             Some(_) if !self.quirks.images => (format!("{} It can't be shown to you.", result.text), None),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Decoder, Emit, Request, arguments, list, openai_usage, text};
 use crate::model::failure::Failure;
-use crate::model::prompt::{Call, CallResult, Delta, Message, Part, Stop, Usage};
+use crate::model::prompt::{Call, CallResult, Delta, Image, Message, Part, Stop, Usage};
 use crate::model::quirks::Thinking;
 
 pub fn encode(request: &Request) -> Value {
@@ -12,8 +12,10 @@ pub fn encode(request: &Request) -> Value {
     let mut input = Vec::new();
     for message in &request.prompt.messages {
         match message {
-            Message::User(text) => input
-                .push(json!({"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]})),
+            Message::User(text, images) => {
+                let (text, images) = request.user(text, images);
+                input.push(json!({"type": "message", "role": "user", "content": content(&text, images)}));
+            }
             Message::Assistant { origin, parts } => {
                 input.extend(parts.iter().filter_map(|part| item(request, origin, part)));
             }
@@ -39,6 +41,11 @@ pub fn encode(request: &Request) -> Value {
         body["reasoning"] = json!({"summary": "auto"});
     }
     body
+}
+
+fn content<'i>(text: &str, images: impl IntoIterator<Item = &'i Image>) -> Value {
+    let images = images.into_iter().map(|image| json!({"type": "input_image", "image_url": image.data_url()}));
+    [json!({"type": "input_text", "text": text})].into_iter().chain(images).collect()
 }
 
 /// Messages and calls go back without their item ids, which would tie them to a reasoning item that may be left out.
@@ -67,9 +74,7 @@ fn item(request: &Request, origin: &str, part: &Part) -> Option<Value> {
 fn output(request: &Request, result: &CallResult) -> Value {
     let output = match request.result(result) {
         (text, None) => text.into(),
-        (text, Some(image)) => {
-            json!([{"type": "input_text", "text": text}, {"type": "input_image", "image_url": image.data_url()}])
-        }
+        (text, Some(image)) => content(&text, [image]),
     };
     json!({"type": "function_call_output", "call_id": result.call_id, "output": output})
 }

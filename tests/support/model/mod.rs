@@ -42,6 +42,8 @@ pub struct Step {
     pub calls: Vec<(String, String)>,
     /// Waits half-way through the text until it is released.
     pub hold: bool,
+    /// Sends the text in pieces of 50 bytes, this many milliseconds apart, and not in two halves.
+    pub pace_ms: u64,
     /// Drops the connection in the middle of the first call, or else of the text.
     pub cut: bool,
     /// Sends an overload error at that point instead.
@@ -194,6 +196,7 @@ fn infer(shared: Arc<Shared>, format: Format, headers: &HeaderMap, request: Valu
             match frame {
                 streams::Frame::Text(text) => yield Ok(text),
                 streams::Frame::Hold => shared.releases.acquire().await.unwrap().forget(),
+                streams::Frame::Pause => tokio::time::sleep(std::time::Duration::from_millis(step.pace_ms)).await,
                 streams::Frame::Cut => {
                     // Lets what came before be sent.
                     tokio::task::yield_now().await;

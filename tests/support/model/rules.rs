@@ -148,6 +148,12 @@ fn anthropic(headers: &HeaderMap, request: &Value) -> Result<(), String> {
                 "tool_use" => calls.call(&block["id"], Some(block["input"].clone()))?,
                 "tool_result" => calls.result(&block["tool_use_id"])?,
                 "text" if message["role"] == "user" => calls.all_answered()?,
+                "image" => require!(
+                    message["role"] == "user"
+                        && block["source"]["media_type"].is_string()
+                        && block["source"]["data"].is_string(),
+                    "an image is the user's, and has a media_type and data"
+                ),
                 "text" => {}
                 "thinking" => {
                     let expected = signature(request, index, block["thinking"].as_str().unwrap_or_default());
@@ -216,7 +222,8 @@ fn responses(request: &Value) -> Result<(), String> {
             "message" => {
                 let wanted = if item["role"] == "user" { "input_text" } else { "output_text" };
                 require!(
-                    list(&item["content"]).iter().all(|part| part["type"] == wanted),
+                    list(&item["content"]).iter().all(|part| part["type"] == wanted
+                        || item["role"] == "user" && part["type"] == "input_image" && part["image_url"].is_string()),
                     "a {} message takes {wanted}",
                     item["role"]
                 );

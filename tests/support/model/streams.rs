@@ -8,6 +8,7 @@ use super::{Format, Step};
 pub enum Frame {
     Text(String),
     Hold,
+    Pause,
     Cut,
 }
 
@@ -32,6 +33,13 @@ impl Stream<'_> {
 
     /// Sends `whole` in two halves. Faults and holds come between them.
     fn halves(&mut self, whole: &str, is_text: bool, delta: impl Fn(&str) -> Value) {
+        if is_text && self.step.pace_ms > 0 {
+            for piece in whole.chars().collect::<Vec<_>>().chunks(50) {
+                self.event(delta(&piece.iter().collect::<String>()));
+                self.frames.push(Frame::Pause);
+            }
+            return;
+        }
         let (first, second) = whole.split_at(whole.floor_char_boundary(whole.len() / 2));
         self.event(delta(first));
         if is_text && self.step.hold {

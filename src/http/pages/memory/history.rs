@@ -55,14 +55,6 @@ struct Show {
     change: Change,
 }
 
-fn element(kind: &LineKind) -> &'static str {
-    match kind {
-        LineKind::Added => "ins",
-        LineKind::Removed => "del",
-        LineKind::Same | LineKind::Gap => "p",
-    }
-}
-
 async fn show(agent: Agent, memory: Memory, Path((_, commit)): Path<(String, String)>) -> Result<Response> {
     page(&Show { urls: Urls::of(&agent), change: memory.change(commit).await? })
 }

@@ -3,8 +3,6 @@
 mod history;
 mod settings;
 
-use std::ops::Range;
-
 use askama::Template;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Redirect, Response};
@@ -82,19 +80,6 @@ impl Browse {
 }
 
 /// A snippet in pieces, each with whether it matched.
-fn marked(hit: &Hit) -> Vec<(&str, bool)> {
-    let (mut pieces, mut done) = (Vec::new(), 0);
-    for Range { start, end } in hit.marks.iter().cloned() {
-        if let Some((before, mark)) = hit.snippet.get(done..start.max(done)).zip(hit.snippet.get(start.max(done)..end))
-        {
-            pieces.extend([(before, false), (mark, true)]);
-            done = end;
-        }
-    }
-    pieces.push((&hit.snippet[done..], false));
-    pieces
-}
-
 async fn browse(
     State(agents): State<Agents>,
     agent: Agent,

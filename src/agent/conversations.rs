@@ -1,0 +1,156 @@
+//! Conversations as things that the user keeps: finding, reading, renaming, archiving and deleting them.
+
+use std::collections::HashMap;
+
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+
+use super::event::{Event, Seq};
+use super::{Agent, Agents, Conversation, Error, files, log, roster};
+use crate::gateway::rules;
+use crate::ids::{Digest, UserId, one_line};
+use crate::memory::{self, Hit};
+use crate::notify::queue;
+use crate::store::{Sql, value};
+
+const MOST_FOUND: usize = 50;
+
+/// What is null stays as it is.
+#[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ConversationChanges {
+    pub title: Option<String>,
+    /// Whatever is said in a conversation brings it back from the archive.
+    pub archived: Option<bool>,
+}
+
+pub struct Found {
+    pub conversation: Conversation,
+    /// The event that matched best, unless only the title did.
+    pub said: Option<(Seq, Hit)>,
+}
+
+impl Agents {
+    /// Ends the turn, killing its commands, and gives up messages that wait. Does nothing if the conversation is idle.
+    pub async fn stop(&self, conversation: &Conversation) {
+        self.halt(&conversation.id).await;
+    }
+
+    pub async fn conversation(&self, owner: &UserId, id: &str) -> Result<Conversation, Error> {
+        let (owner, id) = (owner.clone(), id.parse().map_err(|_| Error::NoSuchConversation)?);
+        self.0.store.read(move |db| log::get(db, &owner, &id)).await?.ok_or(Error::NoSuchConversation)
+    }
+
+    /// The newest first. With no `archived`, of both kinds.
+    pub async fn conversations(
+        &self,
+        agent: &Agent,
+        archived: Option<bool>,
+        offset: u32,
+        limit: u32,
+    ) -> Result<Vec<Conversation>, Error> {
+        let (owner, agent) = (agent.owner.clone(), agent.id.clone());
+        Ok(self.0.store.read(move |db| log::list(db, &owner, &agent, archived, offset, limit)).await?)
+    }
+
+    /// No later than the conversation's `last_seq`, so that the two agree.
+    pub async fn events(&self, conversation: &Conversation, after: Seq, limit: u32) -> Result<Vec<Event>, Error> {
+        let (id, limit) = (conversation.id.clone(), limit.min(conversation.last_seq.saturating_sub(after)));
+        Ok(self.0.store.read(move |db| log::events(db, &id, after, limit)).await?)
+    }
+
+    pub async fn change_conversation(
+        &self,
+        owner: &UserId,
+        conversation: &Conversation,
+        changes: ConversationChanges,
+    ) -> Result<Conversation, Error> {
+        let title = changes.title.map(|title| one_line(&title, 200));
+        if title.as_ref().is_some_and(String::is_empty) {
+            return Err(Error::Invalid("a title can't be empty"));
+        }
+        let (is_renamed, values) = (title.is_some(), (title, changes.archived, conversation.id.clone()));
+        let sql = "UPDATE conversations SET title = coalesce(?1, title), is_archived = coalesce(?2, is_archived),
+            read_seq = iif(?2, last_seq, read_seq) WHERE id = ?3";
+        self.0.store.write(move |db| db.run(sql, values)).await?;
+        self.0.hub.join(&conversation.id).stir();
+        if is_renamed {
+            self.drop_from_index(conversation).await?;
+        }
+        self.conversation(owner, conversation.id.as_str()).await
+    }
+
+    /// With its questions, and the copies of its files. What the agent has remembered of it stays, and so does its machine.
+    pub async fn delete_conversation(&self, conversation: Conversation) -> Result<(), Error> {
+        let agents = self.clone();
+        // A task of its own, so that a client that hangs up can't leave it half done.
+        let task = tokio::spawn(async move {
+            agents.halt(&conversation.id).await;
+            let (id, agent) = (conversation.id.clone(), conversation.agent_id.clone());
+            let write = agents.0.store.write(move |db| {
+                let digests =
+                    db.all("SELECT digest FROM conversation_files WHERE conversation_id = ?", [&id], value)?;
+                db.run("DELETE FROM conversations WHERE id = ?", params![id])?;
+                queue::withdraw(db, id.as_str(), Seq::MAX)?;
+                let machine = roster::get(db, &agent)?.map(|agent| agent.machine);
+                machine.iter().try_for_each(|machine| rules::end_scope(db, machine, id.as_str()).map(drop))?;
+                Ok((files::unused(db, &agent, digests)?, machine))
+            });
+            let (unused, machine) = write.await?;
+            agents.0.hub.join(&conversation.id).stir();
+            machine.inspect(|machine| agents.0.gateway.announce(machine));
+            agents.0.files.remove(&conversation.agent_id, unused).await?;
+            agents.drop_from_index(&conversation).await
+        });
+        task.await.map_err(|_| Error::Interrupted)?
+    }
+
+    /// The next search reads it again, if it is still there.
+    async fn drop_from_index(&self, conversation: &Conversation) -> Result<(), Error> {
+        let id = conversation.agent_id.clone();
+        let Some(agent) = self.0.store.read(move |db| roster::get(db, &id)).await? else { return Ok(()) };
+        Ok(self.memory(&agent).drop_conversations(vec![conversation.id.to_string()]).await?)
+    }
+
+    /// Those whose title has the query, and then those in which it was said, the best first.
+    pub async fn find_conversations(&self, owner: &UserId, query: &str) -> Result<Vec<Found>, Error> {
+        let (id, wanted) = (owner.clone(), memory::fold(query.trim()));
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let all = self.0.store.read(move |db| log::all_of(db, &id)).await?;
+        let mut best: HashMap<String, Hit> = HashMap::new();
+        for agent in self.list(owner, 0, u32::MAX).await? {
+            if all.iter().any(|conversation| conversation.agent_id == agent.id) {
+                for hit in self.search_conversations(&agent, query).await? {
+                    best.entry(hit.conversation.clone().unwrap_or_default()).or_insert(hit);
+                }
+            }
+        }
+        let rank = |conversation: Conversation| {
+            let hit = best.remove(conversation.id.as_str());
+            let is_in_title = memory::fold(&conversation.title).contains(&wanted);
+            let score = if is_in_title { f64::MAX } else { hit.as_ref()?.score };
+            let said = hit.and_then(|hit| Some((hit.path.rsplit('#').next()?.parse().ok()?, hit)));
+            Some((score, Found { conversation, said }))
+        };
+        let mut found: Vec<_> = all.into_iter().filter_map(rank).collect();
+        found.sort_by(|(one, _), (other, _)| other.total_cmp(one));
+        Ok(found.into_iter().map(|(_, found)| found).take(MOST_FOUND).collect())
+    }
+
+    /// Notes how a client that keeps no ids will name this conversation next.
+    pub async fn set_thread(&self, agent: &Agent, conversation: &Conversation, thread: Digest) -> Result<(), Error> {
+        let (owner, id) = (agent.owner.clone(), conversation.id.clone());
+        Ok(self.0.store.write(move |db| log::set_thread(db, &owner, &id, &thread)).await?)
+    }
+
+    pub async fn take_thread(&self, agent: &Agent, thread: Digest) -> Result<Option<Conversation>, Error> {
+        let (owner, agent) = (agent.owner.clone(), agent.id.clone());
+        let take = self
+            .0
+            .store
+            .write(move |db| log::take_thread(db, &agent, &thread)?.map_or(Ok(None), |id| log::get(db, &owner, &id)));
+        Ok(take.await?)
+    }
+}

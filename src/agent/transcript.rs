@@ -1,0 +1,90 @@
+//! A conversation as Markdown, to be kept or passed on.
+
+use async_stream::try_stream;
+use futures_util::Stream;
+use jiff::tz::TimeZone;
+
+use super::event::{Asker, Body, Event, Outcome, SharedFile};
+use super::{Agent, Agents, Conversation, Error, tools};
+
+const AT_ONCE: u32 = 200;
+
+impl Agents {
+    pub fn transcript(
+        &self,
+        agent: &Agent,
+        conversation: Conversation,
+    ) -> impl Stream<Item = Result<String, Error>> + use<> {
+        let mut writer =
+            Writer { agent: escaped(agent.name.as_str()), zone: agent.time_zone(), is_agent_speaking: false };
+        let agents = self.clone();
+        try_stream! {
+            yield format!("# {}\n", escaped(&conversation.title));
+            for after in (0..conversation.last_seq).step_by(AT_ONCE as usize) {
+                let events = agents.events(&conversation, after, AT_ONCE).await?;
+                yield events.iter().flat_map(|event| writer.blocks(event)).map(|block| format!("\n{block}\n")).collect();
+            }
+        }
+    }
+}
+
+struct Writer {
+    agent: String,
+    zone: TimeZone,
+    is_agent_speaking: bool,
+}
+
+impl Writer {
+    fn blocks(&mut self, Event { at, body, .. }: &Event) -> Vec<String> {
+        let aside = |text: &str| vec![format!("*{}*", escaped(text.trim()))];
+        let mut blocks = match body {
+            Body::Message { text, files, .. } => {
+                let lines: Vec<_> = text.lines().map(escaped).collect();
+                [lines.join("  \n")].into_iter().chain(files.iter().map(file)).collect()
+            }
+            Body::Reply { reply, .. } => vec![reply.text().trim().to_owned()],
+            Body::ToolCall(call) if matches!(call.asked_by, Asker::Model(_)) => {
+                vec![format!("**{}**\n\n{}", escaped(&call.name), fenced(&tools::subject(&call.arguments)))]
+            }
+            Body::ToolResult(result) => vec![fenced(&result.text)],
+            Body::Shown { files } => files.iter().map(file).collect(),
+            Body::Notice { text } | Body::Notified { text } => aside(text),
+            Body::Answer { answer, summary, .. } => aside(&format!("{}: {summary}", answer.words())),
+            Body::TurnEnd { error: Some(error), .. } => aside(&format!("Failed: {error}")),
+            Body::TurnEnd { outcome: Outcome::Stopped, .. } => aside("Stopped."),
+            _ => Vec::new(),
+        };
+        blocks.retain(|block| !block.is_empty());
+        let is_agent = !matches!(body, Body::Message { .. });
+        let goes_on = is_agent && self.is_agent_speaking;
+        if !blocks.is_empty() && !goes_on {
+            self.is_agent_speaking = is_agent;
+            let when = at.0.to_zoned_datetime(self.zone.clone()).strftime("%-d %B %Y, %H:%M").to_string();
+            blocks.insert(0, format!("## {}, {when}", if is_agent { &self.agent } else { "You" }));
+        }
+        blocks
+    }
+}
+
+fn file(file: &SharedFile) -> String {
+    format!("File: {}", escaped(&file.path))
+}
+
+/// So that it reads as it was typed.
+fn escaped(text: &str) -> String {
+    let mut plain = String::new();
+    for (place, letter) in text.char_indices() {
+        let opens_a_block = matches!(letter, '#' | '>' | '=' | '-' | '+') && text[..place].trim().is_empty();
+        if opens_a_block || matches!(letter, '\\' | '`' | '*' | '_' | '[' | '<' | '&' | '~' | '|') {
+            plain.push('\\');
+        }
+        plain.push(letter);
+    }
+    plain
+}
+
+/// In a fence that nothing in it can close.
+fn fenced(text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}\n{}\n{fence}", text.trim_end())
+}

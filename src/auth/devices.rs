@@ -1,0 +1,140 @@
+//! Devices: the browsers that are signed in, as their user knows them. Revoking one also ends its pushes.
+
+use std::time::Duration;
+
+use rusqlite::{Row, params};
+use serde::{Deserialize, Serialize};
+
+use super::{Admission, Auth, Error, Revocation, User, audit, get};
+use crate::ids::{DeviceId, PasskeyId};
+use crate::store::{Sql, Time};
+
+/// From when it was last used.
+pub const DEVICE_LIFETIME: Duration = Duration::from_secs(90 * 86_400);
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Device {
+    pub id: DeviceId,
+    /// Such as "Safari on iPhone".
+    pub name: String,
+    /// The one that it signed in with, or made.
+    pub passkey: Option<PasskeyId>,
+    pub created_at: Time,
+    /// To within an hour.
+    pub seen_at: Time,
+}
+
+const SELECT: &str = "SELECT id, name, passkey_id, created_at, seen_at, owner_id FROM devices";
+
+fn parse(row: &Row) -> rusqlite::Result<Device> {
+    Ok(Device {
+        id: row.get(0)?,
+        name: row.get(1)?,
+        passkey: row.get(2)?,
+        created_at: row.get(3)?,
+        seen_at: row.get(4)?,
+    })
+}
+
+impl Auth {
+    pub async fn add_device(&self, admission: &Admission, user_agent: &str) -> Result<DeviceId, Error> {
+        let (id, now) = (DeviceId::random(), Time::now());
+        let values = (id.clone(), admission.user.id.clone(), name(user_agent), admission.passkey.clone(), now);
+        let insert = self.store.write(move |db| {
+            db.run("DELETE FROM devices WHERE seen_at < ?", [now.before(DEVICE_LIFETIME)])?;
+            db.run("INSERT INTO devices VALUES (?1, ?2, ?3, ?4, NULL, ?5, ?5)", values)
+        });
+        Ok(insert.await.map(|_| id)?)
+    }
+
+    /// `None` if it has been revoked.
+    pub async fn device_user(&self, id: DeviceId) -> Result<Option<(User, Device, Revocation)>, Error> {
+        let (revocation, now) = (self.revocations.watch(id.as_str()), Time::now());
+        let read = self.store.read(move |db| {
+            let with_user = |row: &Row| Ok((parse(row)?, get(db, &row.get(5)?)?));
+            db.first(&format!("{SELECT} WHERE id = ?"), [id], with_user)
+        });
+        let Some((device, Some(user))) = read.await? else { return Ok(None) };
+        if device.seen_at < now.before(Duration::from_secs(3600)) {
+            let id = device.id.clone();
+            self.store.write(move |db| db.run("UPDATE devices SET seen_at = ? WHERE id = ?", params![now, id])).await?;
+        }
+        Ok(Some((user, device, revocation)))
+    }
+
+    pub async fn devices(&self, user: &User) -> Result<Vec<Device>, Error> {
+        let sql = format!("{SELECT} WHERE owner_id = ? AND seen_at >= ? ORDER BY rowid DESC");
+        let values = (user.id.clone(), Time::now().before(DEVICE_LIFETIME));
+        Ok(self.store.read(move |db| db.all(&sql, values, parse)).await?)
+    }
+
+    pub async fn revoke_device(&self, user: &User, id: &str) -> Result<(), Error> {
+        let (owner, wanted) = (user.id.clone(), id.to_owned());
+        let delete = self.store.write(move |db| {
+            let is_there = db.run("DELETE FROM devices WHERE owner_id = ? AND id = ?", params![owner, wanted])? > 0;
+            is_there.then(|| audit(db, &owner, "sign_out", &wanted)).transpose()
+        });
+        delete.await?.ok_or(Error::NoSuch("device"))?;
+        self.revocations.announce(id);
+        Ok(())
+    }
+
+    /// The user's zone follows a device when that one's changes, so two devices in different zones don't fight.
+    pub async fn hear_time_zone(&self, user: User, device: &Device, zone: &str) -> Result<(), Error> {
+        let values = (zone.chars().take(64).collect::<String>(), device.id.clone());
+        let sql = "UPDATE devices SET time_zone = ?1 WHERE id = ?2 AND time_zone IS NOT ?1";
+        if self.store.write(move |db| db.run(sql, values)).await? == 0 {
+            return Ok(());
+        }
+        match self.set_time_zone(user, present_name(zone)).await {
+            Ok(_) | Err(Error::NoSuchTimeZone(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Browsers still give some zones the names that Debian has moved to a package of their own.
+fn present_name(zone: &str) -> &str {
+    match zone {
+        "Africa/Asmera" => "Africa/Asmara",
+        "America/Buenos_Aires" => "America/Argentina/Buenos_Aires",
+        "America/Cordoba" => "America/Argentina/Cordoba",
+        "America/Godthab" => "America/Nuuk",
+        "America/Indianapolis" => "America/Indiana/Indianapolis",
+        "America/Louisville" => "America/Kentucky/Louisville",
+        "America/Mendoza" => "America/Argentina/Mendoza",
+        "Asia/Calcutta" => "Asia/Kolkata",
+        "Asia/Katmandu" => "Asia/Kathmandu",
+        "Asia/Rangoon" => "Asia/Yangon",
+        "Asia/Saigon" => "Asia/Ho_Chi_Minh",
+        "Atlantic/Faeroe" => "Atlantic/Faroe",
+        "Europe/Kiev" => "Europe/Kyiv",
+        zone => zone,
+    }
+}
+
+/// Each browser also claims to be those after it.
+fn name(user_agent: &str) -> String {
+    let first = |known: &[(&str, &'static str)]| {
+        known.iter().find(|(mark, _)| user_agent.contains(mark)).map(|(_, name)| *name)
+    };
+    let browser = first(&[
+        ("Edg", "Edge"),
+        ("SamsungBrowser", "Samsung Internet"),
+        ("Firefox", "Firefox"),
+        ("FxiOS", "Firefox"),
+        ("CriOS", "Chrome"),
+        ("Chrome", "Chrome"),
+        ("AppleWebKit", "Safari"),
+    ]);
+    let system = first(&[
+        ("iPhone", "iPhone"),
+        ("iPad", "iPad"),
+        ("Android", "Android"),
+        ("Macintosh", "Mac"),
+        ("Windows", "Windows"),
+        ("CrOS", "Chromebook"),
+        ("Linux", "Linux"),
+    ]);
+    [browser.or(Some("A browser")), system].into_iter().flatten().collect::<Vec<_>>().join(" on ")
+}

@@ -1,0 +1,35 @@
+//! Word that a token or a device has been revoked, for the streams that it has open.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::sys::lock;
+
+#[derive(Default)]
+pub(super) struct Revocations(Mutex<HashMap<String, Weak<CancellationToken>>>);
+
+#[derive(Clone)]
+pub struct Revocation(Arc<CancellationToken>);
+
+impl Revocations {
+    /// To be called before the credential is looked up, so that none is revoked in between.
+    pub fn watch(&self, credential: &str) -> Revocation {
+        let mut all = lock(&self.0);
+        all.retain(|_, watched| watched.strong_count() > 0);
+        let watched = all.get(credential).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(credential.to_owned(), Arc::downgrade(&watched));
+        Revocation(watched)
+    }
+
+    pub fn announce(&self, credential: &str) {
+        self.watch(credential).0.cancel();
+    }
+}
+
+impl Revocation {
+    pub async fn comes(self) {
+        self.0.cancelled().await;
+    }
+}

@@ -1,0 +1,51 @@
+//! Carries pushes to the addresses that browsers give, behind the same guard as a machine's connections.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use hyper::{Request, StatusCode};
+use url::Url;
+
+use super::{Destination, Gateway, Host, guard};
+use crate::notify::Courier;
+use crate::sys::root_cause;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+impl Gateway {
+    fn is_named_push_host(&self, destination: &Destination) -> bool {
+        self.0.options.push_hosts.iter().any(|named| named.matches(destination))
+    }
+}
+
+#[async_trait]
+impl Courier for Gateway {
+    fn objection(&self, endpoint: &Url) -> Option<&'static str> {
+        match (Destination::of_url(endpoint), endpoint.scheme()) {
+            _ if endpoint.authority().contains('@') => Some("it has a user name in it"),
+            (Some(destination), "http" | "https") if self.is_named_push_host(&destination) => None,
+            (Some(Destination { host: Host::Address(address), .. }), _) if !guard::is_public(address) => {
+                Some("it is not on the public internet. An admin can name it, with the setting push_hosts")
+            }
+            (Some(_), "https") => None,
+            _ => Some("it is not an https address"),
+        }
+    }
+
+    async fn post(&self, endpoint: &Url, request: Request<Vec<u8>>) -> Result<StatusCode, String> {
+        let destination = match (self.objection(endpoint), Destination::of_url(endpoint)) {
+            (None, Some(destination)) => destination,
+            (objection, _) => return Err(objection.unwrap_or_default().to_owned()),
+        };
+        let vetted = guard::vet(&*self.0.network, &destination, self.is_named_push_host(&destination)).await;
+        let addresses: Vec<_> =
+            vetted.map_err(|obstacle| obstacle.to_string())?.iter().map(|one| one.address).collect();
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .resolve_to_addrs(endpoint.host_str().unwrap_or_default(), &addresses)
+            .timeout(PATIENCE);
+        let send = async { client.build()?.execute(request.try_into()?).await };
+        send.await.map(|response| response.status()).map_err(|error| root_cause(&error))
+    }
+}

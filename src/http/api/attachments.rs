@@ -1,0 +1,88 @@
+//! Files in conversations: uploading them for a message, and getting those that events name.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::response::Response;
+use serde::{Deserialize, Serialize};
+use tokio_util::io::ReaderStream;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{hostile_file, require_within};
+use crate::agent::event::SharedFile;
+use crate::agent::{Agent, Agents, Conversation, LARGEST_UPLOAD};
+use crate::http::Services;
+use crate::http::problem::Result;
+
+pub fn routes() -> OpenApiRouter<Services> {
+    OpenApiRouter::new().routes(routes!(upload)).routes(routes!(get_file)).routes(routes!(get_picture))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(in crate::http) struct Uploading {
+    name: String,
+    /// The body is a smaller picture of the upload that was given this name, for pages and the model.
+    preview: Option<bool>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct Upload {
+    /// For a message's `files`. It has a number added if an earlier upload had the name.
+    pub name: String,
+    #[serde(flatten)]
+    pub file: SharedFile,
+}
+
+/// Upload a file of up to 100 MB, as a stream. It reaches the machine with the message that names it.
+#[utoipa::path(post, path = "/agents/{agent}/uploads", params(("agent" = String, Path), Uploading), request_body(content_type = "application/octet-stream"), responses((status = 201, body = Upload)))]
+pub(in crate::http) async fn upload(
+    State(agents): State<Agents>,
+    agent: Agent,
+    Query(Uploading { name, preview }): Query<Uploading>,
+    headers: HeaderMap,
+    content: Body,
+) -> Result<(StatusCode, Json<Upload>)> {
+    require_within(LARGEST_UPLOAD, &headers)?;
+    let file = match preview {
+        Some(true) => agents.upload_preview(&agent, &name, content.into_data_stream()).await?,
+        _ => agents.upload(&agent, &name, content.into_data_stream()).await?,
+    };
+    Ok((StatusCode::CREATED, Json(Upload { name: file.name().to_owned(), file })))
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(in crate::http) struct Naming {
+    /// What to save it as.
+    name: Option<String>,
+}
+
+/// Get a file that an event names, by its `digest` or its `picture`. The machine is not woken.
+#[utoipa::path(get, path = "/conversations/{conversation}/files/{digest}", params(("conversation" = String, Path), ("digest" = String, Path), Naming), responses((status = 200, content_type = "application/octet-stream")))]
+pub(in crate::http) async fn get_file(
+    State(agents): State<Agents>,
+    conversation: Conversation,
+    Path((_, digest)): Path<(String, String)>,
+    Query(Naming { name }): Query<Naming>,
+) -> Result<Response> {
+    let file = agents.file(&conversation, &digest).await?;
+    let content = Body::from_stream(ReaderStream::with_capacity(file.content, 64 << 10));
+    let mut response = hostile_file(&name.unwrap_or(digest), file.media_type, content);
+    response.headers_mut().insert("content-length", file.size.into());
+    response.headers_mut().insert("cache-control", HeaderValue::from_static("private, max-age=86400, immutable"));
+    Ok(response)
+}
+
+/// Get an image that a tool result names.
+#[utoipa::path(get, path = "/conversations/{conversation}/images/{image}", params(("conversation" = String, Path), ("image" = String, Path)), responses((status = 200, content_type = "image/*")))]
+async fn get_picture(
+    agents: State<Agents>,
+    conversation: Conversation,
+    path: Path<(String, String)>,
+) -> Result<Response> {
+    get_file(agents, conversation, path, Query::default()).await
+}

@@ -1,0 +1,117 @@
+//! The files in an agent's machine. Each of these wakes it.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use futures_util::{StreamExt, stream};
+use ingle_guest::protocol::ListedFile;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{hostile_file, require_within};
+use crate::agent::{self, Agent, Picture};
+use crate::http::Services;
+use crate::http::problem::Result;
+use crate::machine::Machines;
+use crate::store::Time;
+
+pub const LARGEST_WRITE: u64 = 10_000_000_000;
+
+pub fn routes() -> OpenApiRouter<Services> {
+    OpenApiRouter::new().routes(routes!(read_file, write_file, remove_file)).routes(routes!(list_folder))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(in crate::http) struct FilePath {
+    /// Absolute, or relative to `/workspace`.
+    path: String,
+}
+
+/// Read a file in a machine, as a stream. A PNG, JPEG, GIF or WebP picture has its own content type.
+#[utoipa::path(get, path = "/agents/{agent}/file", params(("agent" = String, Path), FilePath), responses((status = 200, content_type = "application/octet-stream")))]
+pub(in crate::http) async fn read_file(
+    State(machines): State<Machines>,
+    agent: Agent,
+    Query(file): Query<FilePath>,
+) -> Result<Response> {
+    let mut download = machines.wake(&agent.machine).await?.read_file(&file.path).await?;
+    let start = download.next().await?;
+    let picture_type = start.as_deref().and_then(Picture::media_type_of);
+    let content = start.map_or_else(Body::empty, |start| {
+        Body::from_stream(stream::iter([Ok(start.into())]).chain(download.into_stream()))
+    });
+    Ok(hostile_file(file.path.rsplit('/').next().unwrap_or_default(), picture_type, content))
+}
+
+/// Create or replace a file of up to 10 GB in a machine. An upload that is cut off changes nothing.
+#[utoipa::path(put, path = "/agents/{agent}/file", params(("agent" = String, Path), FilePath), request_body(content_type = "application/octet-stream"), responses((status = 204)))]
+pub(in crate::http) async fn write_file(
+    State(machines): State<Machines>,
+    agent: Agent,
+    Query(file): Query<FilePath>,
+    headers: HeaderMap,
+    content: Body,
+) -> Result<StatusCode> {
+    require_within(LARGEST_WRITE, &headers)?;
+    let mut size = 0;
+    let pieces = content.into_data_stream().map(|piece| {
+        size += piece.as_ref().map_or(0, |piece| piece.len() as u64);
+        piece.ok().filter(|_| size <= LARGEST_WRITE).ok_or(())
+    });
+    match machines.wake(&agent.machine).await?.write_file(&file.path, pieces).await {
+        Err(_) if size > LARGEST_WRITE => Err(agent::Error::TooLarge(LARGEST_WRITE).into()),
+        outcome => Ok(outcome.map(|()| StatusCode::NO_CONTENT)?),
+    }
+}
+
+/// Remove a file, or a folder that is empty.
+#[utoipa::path(delete, path = "/agents/{agent}/file", params(("agent" = String, Path), FilePath), responses((status = 204)))]
+async fn remove_file(
+    State(machines): State<Machines>,
+    agent: Agent,
+    Query(file): Query<FilePath>,
+) -> Result<StatusCode> {
+    machines.wake(&agent.machine).await?.remove_file(&file.path).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Folder {
+    /// Folders first, and then by name.
+    pub files: Vec<FolderEntry>,
+    /// It has more than the 2,000 or so that are listed.
+    pub has_more: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct FolderEntry {
+    pub name: String,
+    pub is_folder: bool,
+    pub size: u64,
+    pub modified_at: Time,
+}
+
+impl From<ingle_guest::protocol::Listing> for Folder {
+    fn from(listing: ingle_guest::protocol::Listing) -> Self {
+        let entry = |ListedFile { name, is_folder, size, modified_unix_seconds }| {
+            let modified_at = Time(jiff::Timestamp::from_second(modified_unix_seconds).unwrap_or_default());
+            FolderEntry { name, is_folder, size, modified_at }
+        };
+        Self { files: listing.files.into_iter().map(entry).collect(), has_more: !listing.is_whole }
+    }
+}
+
+/// List a folder in a machine.
+#[utoipa::path(get, path = "/agents/{agent}/folder", params(("agent" = String, Path), FilePath), responses((status = 200, body = Folder)))]
+async fn list_folder(
+    State(machines): State<Machines>,
+    agent: Agent,
+    Query(folder): Query<FilePath>,
+) -> Result<Json<Folder>> {
+    Ok(Json(machines.wake(&agent.machine).await?.list_folder(&folder.path).await?.into()))
+}

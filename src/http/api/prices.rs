@@ -1,0 +1,58 @@
+//! Models' prices.
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::{Page, Paging};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::guard::Admin;
+use crate::http::problem::Result;
+use crate::model::{ModelRef, Models, Priced};
+
+pub fn routes() -> OpenApiRouter<Services> {
+    OpenApiRouter::new().routes(routes!(list_prices, set_price, remove_price))
+}
+
+/// List the prices of the models that you may use.
+#[utoipa::path(get, path = "/prices", params(Paging), responses((status = 200, body = Page<Priced>)))]
+async fn list_prices(
+    State(models): State<Models>,
+    user: User,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Priced>>> {
+    Ok(paging.slice(models.prices(&user.id).await?))
+}
+
+/// Set a model's price, for calls from now on. For admins.
+#[utoipa::path(put, path = "/prices", request_body = Priced, responses((status = 200, body = Priced)))]
+async fn set_price(
+    State(models): State<Models>,
+    Admin(admin): Admin,
+    Json(priced): Json<Priced>,
+) -> Result<Json<Priced>> {
+    models.set_price(&admin.id, priced.model.clone(), Some(priced.price)).await?;
+    Ok(Json(priced))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Which {
+    model: ModelRef,
+}
+
+/// Remove a model's price. For admins.
+#[utoipa::path(delete, path = "/prices", params(Which), responses((status = 204)))]
+async fn remove_price(
+    State(models): State<Models>,
+    Admin(admin): Admin,
+    Query(which): Query<Which>,
+) -> Result<StatusCode> {
+    models.set_price(&admin.id, which.model, None).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

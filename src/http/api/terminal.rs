@@ -1,0 +1,95 @@
+//! The terminal of an agent's machine.
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::response::Response;
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::json_lines;
+use crate::agent::{Agent, Agents};
+use crate::http::Services;
+use crate::http::problem::{Problem, Result};
+use crate::machine::Machines;
+use crate::machine::terminal::{Size, Update};
+
+pub fn routes() -> OpenApiRouter<Services> {
+    OpenApiRouter::new().routes(routes!(watch_terminal, type_on_terminal, end_terminal))
+}
+
+#[derive(Clone, Copy, Deserialize, IntoParams, ToSchema)]
+#[into_params(parameter_in = Query)]
+pub(in crate::http) struct Window {
+    /// From 2 to 150.
+    rows: Option<u16>,
+    /// From 10 to 400.
+    columns: Option<u16>,
+}
+
+impl From<Window> for Size {
+    fn from(window: Window) -> Self {
+        Self { rows: window.rows.unwrap_or(24), columns: window.columns.unwrap_or(80) }
+    }
+}
+
+pub(in crate::http) fn updates(
+    agents: Agents,
+    machines: Machines,
+    agent: Agent,
+    window: Window,
+) -> impl Stream<Item = Result<Update>> {
+    let opening = async move {
+        let guest = machines.wake(&agent.machine).await?;
+        agents.sync_memory(&agent, &guest, None).await?;
+        Ok::<_, Problem>(machines.watch_terminal(&agent.machine, window.into()).err_into())
+    };
+    futures_util::stream::once(opening).try_flatten()
+}
+
+/// Follow the terminal's screen, starting a shell if there is none. The shell outlives this request.
+#[utoipa::path(get, path = "/agents/{agent}/terminal", params(("agent" = String, Path), Window), responses((status = 200, content_type = "application/x-ndjson", body = Update)))]
+async fn watch_terminal(
+    State(agents): State<Agents>,
+    State(machines): State<Machines>,
+    State(closing): State<CancellationToken>,
+    agent: Agent,
+    Query(window): Query<Window>,
+) -> Response {
+    json_lines(updates(agents, machines, agent, window).take_until(closing.cancelled_owned()))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(in crate::http) struct Typed {
+    /// Up to 64 KiB, with keys as an xterm spells them.
+    #[serde(default)]
+    text: String,
+    /// A new size.
+    window: Option<Window>,
+}
+
+/// Type on the terminal, or resize it.
+#[utoipa::path(post, path = "/agents/{agent}/terminal", params(("agent" = String, Path)), request_body = Typed, responses((status = 204)))]
+pub(in crate::http) async fn type_on_terminal(
+    State(machines): State<Machines>,
+    agent: Agent,
+    Json(typed): Json<Typed>,
+) -> Result<StatusCode> {
+    if typed.text.len() > 64 << 10 {
+        return Err(Problem::invalid("only 64 KiB can be typed at once. Upload it as a file"));
+    }
+    machines.type_on_terminal(&agent.machine, typed.text, typed.window.map(Into::into)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// End the terminal's shell, and all that it has started.
+#[utoipa::path(delete, path = "/agents/{agent}/terminal", params(("agent" = String, Path)), responses((status = 204)))]
+pub(in crate::http) async fn end_terminal(State(machines): State<Machines>, agent: Agent) -> Result<StatusCode> {
+    machines.end_terminal(&agent.machine).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,46 @@
+//! The user's own corner, and what each page tells the server when it opens.
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{page, words};
+use crate::auth::{Auth, Device, User};
+use crate::http::Services;
+use crate::http::problem::Result;
+use crate::notify::Notifier;
+
+pub fn routes() -> Router<Services> {
+    Router::new().route("/account", get(show)).route("/hello", post(hello))
+}
+
+#[derive(Template)]
+#[template(path = "account.html")]
+struct Account {
+    user: User,
+}
+
+async fn show(user: User) -> Result<Response> {
+    page(&Account { user })
+}
+
+#[derive(Deserialize)]
+struct Hello {
+    time_zone: String,
+}
+
+async fn hello(
+    State(auth): State<Auth>,
+    State(notifier): State<Notifier>,
+    user: User,
+    device: Device,
+    Json(hello): Json<Hello>,
+) -> Result<Json<Value>> {
+    let answer = json!({"user": user.id, "pushKey": notifier.public_key().await?});
+    auth.hear_time_zone(user, &device, &hello.time_zone).await?;
+    Ok(Json(answer))
+}

@@ -1,0 +1,48 @@
+//! Keeping a conversation: its title, the archive, a copy, and deleting it.
+
+use askama::Template;
+use axum::extract::State;
+use axum::response::{Redirect, Response};
+use axum::routing::{get, post};
+use axum::{Form, Router};
+
+use crate::agent::{Agents, Conversation, ConversationChanges};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::api::conversations::export_conversation;
+use crate::http::pages::{page, words};
+use crate::http::problem::Result;
+
+pub fn routes() -> Router<Services> {
+    Router::new()
+        .route("/conversations/{conversation}/details", get(show).post(change))
+        .route("/conversations/{conversation}/export", get(export_conversation))
+        .route("/conversations/{conversation}/delete", post(delete))
+}
+
+#[derive(Template)]
+#[template(path = "conversation_details.html")]
+struct Show {
+    conversation: Conversation,
+}
+
+async fn show(conversation: Conversation) -> Result<Response> {
+    page(&Show { conversation })
+}
+
+async fn change(
+    State(agents): State<Agents>,
+    user: User,
+    conversation: Conversation,
+    Form(changes): Form<ConversationChanges>,
+) -> Result<Redirect> {
+    let is_put_away = changes.archived == Some(true);
+    let Conversation { id, agent, .. } = agents.change_conversation(&user.id, &conversation, changes).await?;
+    Ok(Redirect::to(&if is_put_away { words::agent_url(&agent) } else { format!("/conversations/{id}") }))
+}
+
+async fn delete(State(agents): State<Agents>, conversation: Conversation) -> Result<Redirect> {
+    let list = words::agent_url(&conversation.agent);
+    agents.delete_conversation(conversation).await?;
+    Ok(Redirect::to(&list))
+}

@@ -1,0 +1,87 @@
+//! Events as HTML. Each can be rendered alone, so a page is the same whether it was loaded or streamed.
+
+use std::collections::HashMap;
+
+use askama::Template;
+use serde_json::Value;
+
+use crate::agent::event::{Asker, Body, Event, Outcome, Seq, SharedFile, ToolCall, ToolResult, command};
+use crate::agent::{Agent, Agents, Conversation, tools};
+use crate::http::pages::{html, markdown, words};
+use crate::http::problem::Result;
+use crate::ids::ConversationId;
+use crate::memory::{self, Line, LineKind};
+
+pub const AT_ONCE: u32 = 60;
+
+/// Events that follow one another, after the way to those before them.
+#[derive(Template)]
+#[template(path = "stretch.html")]
+pub struct Stretch {
+    items: Vec<String>,
+    /// The last event before it, and its own last.
+    earlier: Seq,
+    pub last: Seq,
+}
+
+impl Stretch {
+    pub async fn load(
+        agents: &Agents,
+        agent: &Agent,
+        conversation: &Conversation,
+        through: Option<Seq>,
+    ) -> Result<Self> {
+        /// Read past its end, for the results of the calls that are in it.
+        const LOOK_AHEAD: u32 = 100;
+        let last = through.unwrap_or(Seq::MAX).min(conversation.last_seq);
+        let earlier = last.saturating_sub(AT_ONCE);
+        let events = agents.events(conversation, earlier, AT_ONCE + LOOK_AHEAD).await?;
+        let mut results: HashMap<_, _> = (events.iter())
+            .filter_map(|event| if let Body::ToolResult(result) = &event.body { Some(result) } else { None })
+            .map(|result| (result.call, ResultItem { conversation: &conversation.id, result }))
+            .collect();
+        let item =
+            |event| html(&Item { agent, conversation: &conversation.id, event, result: results.remove(&event.seq) });
+        Ok(Self {
+            items: events.iter().filter(|event| event.seq <= last).map(item).collect::<Result<_>>()?,
+            earlier,
+            last,
+        })
+    }
+}
+
+#[derive(Template)]
+#[template(path = "event.html")]
+pub struct Item<'a> {
+    pub agent: &'a Agent,
+    pub conversation: &'a ConversationId,
+    pub event: &'a Event,
+    /// For a call, when it has one.
+    pub result: Option<ResultItem<'a>>,
+}
+
+#[derive(Template)]
+#[template(path = "result.html")]
+pub struct ResultItem<'a> {
+    pub conversation: &'a ConversationId,
+    pub result: &'a ToolResult,
+}
+
+impl Item<'_> {
+    fn file_url(&self, file: &SharedFile) -> String {
+        format!("/conversations/{}/files/{}?name={}", self.conversation, file.digest, words::encoded(file.name()))
+    }
+}
+
+/// What a call does to a file, if it writes or edits one.
+fn diff(call: &ToolCall) -> Option<Vec<Line>> {
+    let arguments: Value = serde_json::from_str(&call.arguments).ok()?;
+    let lines = |name: &str| {
+        arguments[name].as_str().map(|text| text.lines().flat_map(|line| [line, "\n"]).collect::<String>())
+    };
+    match call.name.as_str() {
+        "edit" => Some(memory::diff(&lines("old_text")?, &lines("new_text")?)),
+        "write" => Some(memory::diff("", &lines("content")?)),
+        _ => None,
+    }
+}

@@ -1,0 +1,94 @@
+//! What happens in a conversation, as ready-made HTML. `web/static/conversation.js` describes the messages.
+
+use std::time::Duration;
+
+use async_stream::try_stream;
+use axum::extract::{Query, State};
+use axum::http::HeaderMap;
+use axum::response::Response;
+use serde_json::{Value, json};
+
+use super::cards;
+use super::items::{Item, ResultItem};
+use crate::agent::event::{Body, Event};
+use crate::agent::{Agent, Agents, Conversation, Draft, Update};
+use crate::auth::User;
+use crate::http::api::turns::Resume;
+use crate::http::pages::live::Live;
+use crate::http::pages::markdown;
+use crate::http::problem::Result;
+
+/// For each byte of a draft that has to be sent again. A phone lays out one very long list or paragraph slowly.
+const PAUSE_FOR_A_BYTE: Duration = Duration::from_micros(5);
+
+pub async fn follow(
+    State(agents): State<Agents>,
+    user: User,
+    conversation: Conversation,
+    live: Live,
+    Query(resume): Query<Resume>,
+    headers: HeaderMap,
+) -> Result<Response> {
+    let agent = agents.find(&user.id, conversation.agent.as_str()).await?;
+    let (mut shown, mut cards_are_stale) = (ShownDraft::default(), true);
+    Ok(live.with(try_stream! {
+        for await update in agents.watch(&conversation, resume.position(&headers)) {
+            match update? {
+                Update::Event(event) => {
+                    cards_are_stale |= matches!(event.body, Body::Question { .. } | Body::Answer { .. });
+                    yield logged(&agent, &conversation, &event);
+                }
+                Update::Output(call, text) => yield json!({"kind": "output", "call": call, "text": text}),
+                Update::Draft(draft) => {
+                    yield shown.advance(&agent, &draft);
+                    let unsettled = draft.text.len().saturating_sub(shown.text + 4000) as u32;
+                    if unsettled > 0 {
+                        tokio::time::sleep((PAUSE_FOR_A_BYTE * unsettled).min(Duration::from_secs(1))).await;
+                    }
+                }
+                Update::State(state) => {
+                    if std::mem::take(&mut cards_are_stale) {
+                        let html = cards(&agents, &user, &conversation).await?;
+                        yield json!({"kind": "approvals", "html": html});
+                    }
+                    let Ok(now) = agents.conversation(&user.id, conversation.id.as_str()).await else { return };
+                    yield json!({"kind": "state", "state": state, "title": now.title, "unread": now.unread});
+                }
+            }
+        }
+    }))
+}
+
+fn logged(agent: &Agent, conversation: &Conversation, event: &Event) -> Value {
+    let (seq, conversation) = (event.seq, &conversation.id);
+    if let Body::ToolResult(result) = &event.body {
+        return json!({"kind": "result", "seq": seq, "call": result.call, "html": ResultItem { conversation, result }.to_string()});
+    }
+    let html = Item { agent, conversation, event, result: None }.to_string();
+    json!({"kind": "event", "seq": seq, "html": html, "isReply": matches!(event.body, Body::Reply { .. })})
+}
+
+/// How much of a draft a page has for good. Only what follows is rendered and sent again, so a long reply costs no
+/// more for each word than a short one.
+#[derive(Default)]
+struct ShownDraft {
+    serial: Option<u64>,
+    text: usize,
+    thinking: usize,
+}
+
+impl ShownDraft {
+    fn advance(&mut self, agent: &Agent, draft: &Draft) -> Value {
+        let fresh = self.serial != Some(draft.serial);
+        if fresh {
+            *self = Self { serial: Some(draft.serial), ..Self::default() };
+        }
+        let (text, thinking) =
+            (draft.text.get(self.text..).unwrap_or_default(), draft.thinking.get(self.thinking..).unwrap_or_default());
+        let (settled, rest) = text.split_at(markdown::settled_length(text));
+        self.text += settled.len();
+        self.thinking += thinking.len();
+        let (settled, rest) = (markdown::render(settled, &agent.name), markdown::render(rest, &agent.name));
+        json!({"kind": "draft", "fresh": fresh, "settled": settled, "rest": rest, "thinking": thinking, "activity": draft.activity})
+    }
+}

@@ -1,0 +1,108 @@
+//! Everything that can act as the user: passkeys, browsers and tokens. And the link that adds a phone.
+
+use askama::Template;
+use axum::extract::{Path, State};
+use axum::response::{Redirect, Response};
+use axum::routing::{get, post};
+use axum::{Form, Router};
+use qrcode::QrCode;
+use qrcode::render::svg;
+
+use super::passkeys::Offer;
+use super::{Fields, page, words};
+use crate::auth::{Auth, Device, Passkey, RelyingParty, Token, User};
+use crate::http::api::users::SignInLink;
+use crate::http::problem::Result;
+use crate::http::{PublicUrl, Services};
+use crate::ids::Name;
+use crate::store::Time;
+
+const HERE: &str = "/account/devices";
+
+pub fn routes() -> Router<Services> {
+    Router::new()
+        .route("/account/devices", get(show))
+        .route("/account/devices/{device}/revoke", post(revoke_device))
+        .route("/account/passkeys/{passkey}/remove", post(remove_passkey))
+        .route("/account/link", post(add_phone))
+        .route("/account/tokens", post(create_token))
+        .route("/account/tokens/{token}/revoke", post(revoke_token))
+}
+
+#[derive(Template)]
+#[template(path = "devices.html")]
+struct Show {
+    this: Device,
+    devices: Vec<Device>,
+    passkeys: Vec<Passkey>,
+    tokens: Vec<Token>,
+    party: RelyingParty,
+    offer: Offer,
+}
+
+async fn show(
+    State(auth): State<Auth>,
+    State(party): State<RelyingParty>,
+    user: User,
+    this: Device,
+    offer: Offer,
+) -> Result<Response> {
+    let (devices, passkeys, tokens) =
+        (auth.devices(&user).await?, auth.passkeys(&user).await?, auth.tokens(&user, 0, 500).await?);
+    page(&Show { this, devices, passkeys, tokens, party, offer })
+}
+
+async fn revoke_device(State(auth): State<Auth>, user: User, Path(id): Path<String>) -> Result<Redirect> {
+    auth.revoke_device(&user, &id).await?;
+    Ok(Redirect::to(HERE))
+}
+
+async fn remove_passkey(
+    State(auth): State<Auth>,
+    user: User,
+    this: Device,
+    Path(id): Path<String>,
+) -> Result<Redirect> {
+    auth.remove_passkey(&user, &id, Some(this.id)).await?;
+    Ok(Redirect::to(HERE))
+}
+
+async fn revoke_token(State(auth): State<Auth>, user: User, Path(id): Path<String>) -> Result<Redirect> {
+    auth.revoke_token(&user, &id).await?;
+    Ok(Redirect::to(HERE))
+}
+
+#[derive(Template)]
+#[template(path = "token.html")]
+struct NewToken {
+    secret: String,
+}
+
+async fn create_token(State(auth): State<Auth>, user: User, Form(fields): Form<Fields>) -> Result<Response> {
+    page(&NewToken { secret: auth.create_token(&user, fields.first("name")).await?.token.unwrap_or_default() })
+}
+
+/// A sign-in link as a QR code, a short code and text.
+#[derive(Template)]
+#[template(path = "link.html")]
+pub(super) struct LinkPage {
+    pub link: SignInLink,
+    /// Whom it invites, if it is not the user's own.
+    pub invitee: Option<Name>,
+}
+
+impl LinkPage {
+    fn qr(&self) -> String {
+        let picture = QrCode::new(&self.link.url).map(|code| code.render::<svg::Color>().build()).unwrap_or_default();
+        picture[picture.find("<svg").unwrap_or(0)..].to_owned()
+    }
+
+    fn is_only_for_this_computer(&self) -> bool {
+        url::Url::parse(&self.link.url)
+            .is_ok_and(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")))
+    }
+}
+
+async fn add_phone(State(auth): State<Auth>, State(public_url): State<PublicUrl>, user: User) -> Result<Response> {
+    page(&LinkPage { link: SignInLink::new(&public_url, auth.create_link(&user, Time::now()).await?), invitee: None })
+}

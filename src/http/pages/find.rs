@@ -1,0 +1,40 @@
+//! Searching every conversation.
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::response::Response;
+use axum::routing::get;
+
+use super::{Fields, page, words};
+use crate::agent::{Agents, Found};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::problem::Result;
+
+pub fn routes() -> Router<Services> {
+    Router::new().route("/search", get(show))
+}
+
+#[derive(Template)]
+#[template(path = "find.html")]
+struct Show<'a> {
+    query: &'a str,
+    found: Vec<Found>,
+}
+
+/// Opens at what matched, with a little of what came after it.
+fn url(Found { conversation, said }: &Found) -> String {
+    let place = said.as_ref().map(|(seq, _)| format!("?through={}#event-{seq}", seq + 40)).unwrap_or_default();
+    format!("/conversations/{}{place}", conversation.id)
+}
+
+/// A snippet is cut from Markdown, so it can't be rendered. Its loudest marks are left out.
+fn unmarked(text: &str) -> String {
+    ["**", "`", "|", "---", "##"].iter().fold(text.to_owned(), |text, mark| text.replace(mark, ""))
+}
+
+async fn show(State(agents): State<Agents>, user: User, Query(fields): Query<Fields>) -> Result<Response> {
+    let query = fields.first("q").trim();
+    page(&Show { query, found: agents.find_conversations(&user.id, query).await? })
+}

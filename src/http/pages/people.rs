@@ -1,0 +1,108 @@
+//! Users, for an admin: inviting a member, and which providers each may use.
+
+use askama::Template;
+use axum::extract::{Path, State};
+use axum::response::{Redirect, Response};
+use axum::routing::{get, post};
+use axum::{Form, Router};
+
+use super::devices::LinkPage;
+use super::model_choice::ModelChoice;
+use super::{Fields, filled, page, rejected, words};
+use crate::auth::{Auth, Invitation, User};
+use crate::http::Services;
+use crate::http::api::users::SignInLink;
+use crate::http::guard::Admin;
+use crate::http::problem::{Problem, Result};
+use crate::model::{Models, Provider};
+use crate::store::Time;
+
+pub fn routes() -> Router<Services> {
+    Router::new()
+        .route("/people", get(list))
+        .route("/people/{user}", post(set_grants))
+        .route("/people/{user}/uninvite", post(uninvite))
+        .route("/invite", get(form).post(invite))
+}
+
+struct Person {
+    user: User,
+    /// If they have yet to come in, whether their link still works.
+    invitation: Option<bool>,
+    granted: Vec<String>,
+}
+
+#[derive(Template)]
+#[template(path = "people.html")]
+struct People {
+    people: Vec<Person>,
+    providers: Vec<Provider>,
+}
+
+async fn list(State(auth): State<Auth>, State(models): State<Models>, Admin(admin): Admin) -> Result<Response> {
+    let (mut people, invited) = (Vec::new(), auth.invited().await?);
+    for user in auth.users(0, 500).await? {
+        let granted = models.providers(&user.id).await?.iter().map(|provider| provider.name.to_string()).collect();
+        people.push(Person { invitation: invited.get(&user.id).map(|end| *end > Time::now()), granted, user });
+    }
+    page(&People { people, providers: models.providers(&admin.id).await? })
+}
+
+async fn set_grants(
+    State(auth): State<Auth>,
+    State(models): State<Models>,
+    Admin(admin): Admin,
+    Path(name): Path<String>,
+    Form(fields): Form<Fields>,
+) -> Result<Redirect> {
+    let member = auth.named(&name).await?;
+    for Provider { name, .. } in models.providers(&admin.id).await? {
+        if fields.all("provider").any(|ticked| ticked == name.as_str()) {
+            models.grant(&admin.id, name.as_str(), &member.id).await?;
+        } else {
+            models.withhold(&admin.id, name.as_str(), &member.id).await?;
+        }
+    }
+    Ok(Redirect::to("/people"))
+}
+
+#[derive(Template)]
+#[template(path = "invite.html")]
+struct Invite {
+    name: String,
+    choice: ModelChoice,
+    error: Option<String>,
+}
+
+async fn form(State(services): State<Services>, Admin(admin): Admin) -> Result<Response> {
+    let choice = ModelChoice::new(&services.models, &admin, "", "").await?.or_usual(&services.agents, &admin).await?;
+    page(&Invite { name: String::new(), choice, error: None })
+}
+
+async fn invite(State(services): State<Services>, Admin(admin): Admin, Form(fields): Form<Fields>) -> Result<Response> {
+    let Services { auth, models, agents, public_url, .. } = &services;
+    let invite = async {
+        let model = filled(fields.first("other_model"))
+            .or(filled(fields.first("model")))
+            .map(|model| model.parse())
+            .transpose()?;
+        let invitation = Invitation { name: fields.first("name").parse()?, model, providers: Vec::new() };
+        let invitee = Some(invitation.name.clone());
+        Ok(LinkPage {
+            link: SignInLink::new(public_url, auth.invite(&admin, invitation, models, agents).await?),
+            invitee,
+        })
+    };
+    match invite.await {
+        Ok(link) => page(&link),
+        Err(Problem { status, detail }) => {
+            let choice = ModelChoice::new(models, &admin, fields.first("model"), fields.first("other_model")).await?;
+            rejected(status, &Invite { name: fields.first("name").to_owned(), choice, error: Some(detail) })
+        }
+    }
+}
+
+async fn uninvite(State(auth): State<Auth>, _: Admin, Path(name): Path<String>) -> Result<Redirect> {
+    auth.cancel_invitation(&name).await?;
+    Ok(Redirect::to("/people"))
+}

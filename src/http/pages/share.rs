@@ -1,0 +1,29 @@
+//! The share target: another app has handed something over, and the user picks the agent that gets it.
+//!
+//! The service worker keeps what was shared. It reaches the server only when the user sends it.
+
+use askama::Template;
+use axum::Router;
+use axum::extract::State;
+use axum::response::{Redirect, Response};
+use axum::routing::get;
+
+use super::{page, words};
+use crate::agent::{Agents, Glance};
+use crate::auth::User;
+use crate::http::Services;
+use crate::http::problem::Result;
+
+pub fn routes() -> Router<Services> {
+    Router::new().route("/share", get(show).post(async || Redirect::to("/share")))
+}
+
+#[derive(Template)]
+#[template(path = "share.html")]
+struct Show {
+    agents: Vec<Glance>,
+}
+
+async fn show(State(agents): State<Agents>, user: User) -> Result<Response> {
+    page(&Show { agents: agents.overview(&user.id).await? })
+}

@@ -1,0 +1,43 @@
+//! The terminal. `web/static/terminal.js` draws it.
+
+use askama::Template;
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::response::Response;
+use axum::routing::{get, post};
+use futures_util::TryStreamExt;
+
+use super::live::Live;
+use super::{page, words};
+use crate::agent::{Agent, Agents};
+use crate::http::Services;
+use crate::http::api::terminal::{Window, end_terminal, type_on_terminal, updates};
+use crate::http::problem::Result;
+use crate::machine::Machines;
+
+pub fn routes() -> Router<Services> {
+    Router::new()
+        .route("/agents/{agent}/terminal", get(show).post(type_on_terminal))
+        .route("/agents/{agent}/terminal/stream", get(stream))
+        .route("/agents/{agent}/terminal/end", post(end_terminal))
+}
+
+#[derive(Template)]
+#[template(path = "terminal.html")]
+struct Show {
+    agent: Agent,
+}
+
+async fn show(agent: Agent) -> Result<Response> {
+    page(&Show { agent })
+}
+
+async fn stream(
+    State(agents): State<Agents>,
+    State(machines): State<Machines>,
+    agent: Agent,
+    live: Live,
+    Query(window): Query<Window>,
+) -> Response {
+    live.with(updates(agents, machines, agent, window).map_ok(|update| serde_json::json!(update)))
+}

@@ -1,0 +1,88 @@
+//! The `pushes` table. A push is queued in the transaction of what caused it, so a crash loses neither.
+
+use std::time::Duration;
+
+use rusqlite::{Connection, Result, Row, params};
+use serde::{Deserialize, Serialize};
+
+use super::{Subscription, quiet, subscriptions};
+use crate::ids::UserId;
+use crate::store::{Json, Sql, Time, value};
+
+/// How long a page has to say that the user is looking.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// With a title of 100 characters and a body of 400, it stays under the 3 KB that every push service takes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Notice {
+    pub title: String,
+    pub body: String,
+    /// The page that a tap opens.
+    pub path: String,
+    /// It takes the place of an earlier one with the same tag, here and on the screen.
+    pub tag: String,
+}
+
+pub(super) struct Due {
+    pub id: i64,
+    pub subscription: Subscription,
+    pub notice: Notice,
+    pub tries: u32,
+    pub quiet_until: Option<Time>,
+}
+
+/// `topic` and `place` are what [`withdraw`] goes by.
+pub fn add(db: &Connection, owner: &UserId, topic: &str, place: u32, notice: &Notice) -> Result<()> {
+    let sql = "REPLACE INTO pushes SELECT NULL, id, ?, ?, ?, ?, ?, 0 FROM push_subscriptions WHERE owner_id = ?";
+    db.run(sql, params![topic, place, notice.tag, Json(notice), Time::now().after(GRACE), owner]).map(drop)
+}
+
+pub fn reaches(db: &Connection, owner: &UserId) -> Result<bool> {
+    Ok(db.first("SELECT 1 FROM push_subscriptions WHERE owner_id = ?", [owner], value::<u8>)?.is_some())
+}
+
+/// The user has seen `topic` as far as `through`.
+pub fn withdraw(db: &Connection, topic: &str, through: u32) -> Result<()> {
+    db.run("DELETE FROM pushes WHERE topic = ? AND place <= ?", params![topic, through]).map(drop)
+}
+
+pub fn withdraw_tag(db: &Connection, tag: &str) -> Result<()> {
+    db.run("DELETE FROM pushes WHERE tag = ?", [tag]).map(drop)
+}
+
+pub(super) fn due(db: &Connection, now: Time) -> Result<Vec<Due>> {
+    let sql = format!(
+        "SELECT {}, pushes.id, notice, tries, owner_id FROM pushes JOIN push_subscriptions s ON s.id = subscription_id
+        WHERE due_at <= ? ORDER BY pushes.id LIMIT 200",
+        subscriptions::COLUMNS
+    );
+    db.all(&sql, [now], |row: &Row| {
+        Ok(Due {
+            subscription: subscriptions::parse(row)?,
+            id: row.get(6)?,
+            notice: row.get::<_, Json<_>>(7)?.0,
+            tries: row.get(8)?,
+            quiet_until: quiet::until(db, &row.get(9)?, now)?,
+        })
+    })
+}
+
+pub(super) fn next_due(db: &Connection) -> Result<Option<Time>> {
+    Ok(db.first("SELECT min(due_at) FROM pushes", [], value)?.flatten())
+}
+
+/// `again` has when to look at it next, and how often it has been tried.
+pub(super) fn settle(db: &Connection, id: i64, again: Option<(Time, u32)>) -> Result<()> {
+    match again {
+        Some((at, tries)) => db.run("UPDATE pushes SET due_at = ?, tries = ? WHERE id = ?", params![at, tries, id]),
+        None => db.run("DELETE FROM pushes WHERE id = ?", [id]),
+    }
+    .map(drop)
+}
+
+/// Has what waits for the user's quiet hours looked at again.
+pub(super) fn hasten(db: &Connection, owner: &UserId) -> Result<()> {
+    let sql = "UPDATE pushes SET due_at = min(due_at, ?)
+        WHERE subscription_id IN (SELECT id FROM push_subscriptions WHERE owner_id = ?)";
+    db.run(sql, params![Time::now().after(GRACE), owner]).map(drop)
+}

@@ -1,0 +1,182 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer, request } from "node:http";
+import { test } from "node:test";
+
+import { setUpAgent } from "./harness.mjs";
+import { until } from "./wait.mjs";
+
+const isKept = (page, text) =>
+  until(`"${text}" is kept`, () => page.evaluate(async (words) => (await (await caches.match(location.pathname))?.text())?.includes(words), text));
+
+test("it can be installed, is read offline, sends what was written there once, and leaves nothing at sign-out", async (t) => {
+  const { model, server, context, page, look, tap, see, reaches, send, said } = await setUpAgent(t);
+  await model.script({ text: "One." }, { text: "Two." }, { text: "Three." });
+  await send("First");
+  await see("One.");
+  await isKept(page, "One.");
+  const conversation = page.url();
+  const { installabilityErrors } = await (await context.newCDPSession(page)).send("Page.getInstallabilityErrors");
+  assert.deepEqual(installabilityErrors.filter(({ errorId }) => errorId !== "in-incognito"), []);
+  await page.goto(server.origin);
+  await isKept(page, "One.");
+
+  await context.setOffline(true);
+  await server.kill();
+  await page.goto(`${server.origin}/account`);
+  await see("Ingle is out of reach");
+  await look("out-of-reach");
+  await tap("Go to your agents");
+  await see("This is how things last stood.");
+  await tap("Ada");
+  await send("!echo second >>log");
+  await send("Third");
+  await send("!rm -r mistake");
+  await page.locator(".unsent", { hasText: "mistake" }).getByText("Discard").tap();
+  await page.getByText("mistake").waitFor({ state: "detached" });
+  await page.getByLabel("Message").fill("Half a thought");
+  await page.reload();
+  await see("Waiting for a connection");
+  await see("Reconnecting…");
+  await look("offline");
+
+  // The first copy of each is stored, and its answer is lost on the way back.
+  const seen = new Set();
+  await page.route(conversation, async (route) => {
+    const body = route.request().postData();
+    if (!body || seen.has(body)) return route.continue();
+    await route.fetch();
+    seen.add(body);
+    return route.abort();
+  });
+  await server.start();
+  await context.setOffline(false);
+  await see("Two.");
+  await until("the outbox is empty", () => page.evaluate(async () => (await (await import(`/static/${document.documentElement.dataset.version}/outbox.js`)).unsent()).length === 0));
+  await reaches("idle");
+  assert.deepEqual([await said(), seen.size], [["First", "One.", "!echo second >>log", "Third", "Two."], 2]);
+  assert.equal(server.cli(["exec", "Ada", "--", "cat", "log"]), "second");
+  assert.equal(await page.locator(".unsent").count(), 0);
+  assert.equal(await page.getByLabel("Message").inputValue(), "Half a thought");
+
+  await page.goto(`${server.origin}/account`);
+  await context.setOffline(true);
+  await tap("Sign out");
+  await see("Ingle can’t be reached");
+  assert.ok(await page.evaluate(() => caches.has("pages")));
+  await context.setOffline(false);
+  await tap("Sign out");
+  await see("Welcome to Ingle");
+  assert.deepEqual(await page.evaluate(async () => [localStorage.length, await caches.has("pages")]), [0, false]);
+});
+
+test("two devices stay in step, through a lock screen and a restart", async (t) => {
+  const one = await setUpAgent(t);
+  const { model, server } = one;
+  const other = await one.another();
+  await other.signIn();
+  await model.script({ text: "One." }, { text: "Two, which is long.", hold: true }, { text: "Lost half way.", hold: true }, { text: "Three." });
+  await one.send("First");
+  await other.see("One.");
+  await other.page.locator("main .unread").waitFor({ state: "detached" });
+  await other.tap("Ada");
+  await other.reaches("idle");
+
+  await other.setHidden(true);
+  await one.send("Second");
+  await one.see("Two, whic");
+  assert.deepEqual(await other.said(), ["First", "One."]);
+  await other.setHidden(false);
+  await other.see("Two, whic");
+  await model.release();
+  await other.reaches("idle");
+
+  await other.send("Third");
+  await one.see("Lost ha");
+  await server.kill();
+  await server.start();
+  for (const { see, reaches, said, faults } of [one, other]) {
+    await see("Three.");
+    await reaches("idle");
+    assert.deepEqual([await said(), faults], [["First", "One.", "Second", "Two, which is long.", "Third", "Three."], []]);
+  }
+  const id = one.page.url().split("/").pop();
+  server.cli(["conversation", "rename", id, "Counting"]);
+  await other.see("Counting");
+  await one.page.getByLabel("Message").fill("Half a thought");
+  server.cli(["conversation", "delete", id]);
+  await other.page.waitForURL(`${server.origin}/`);
+  await one.page.waitForURL(/agents/);
+  assert.equal(await one.page.getByLabel("Message").inputValue(), "Half a thought");
+});
+
+test("a message that is refused comes back to be mended", async (t) => {
+  const { page, look, tap, see, send } = await setUpAgent(t);
+  await send("!");
+  await see("Not sent. Put a command after the !");
+  await look("refused");
+  await tap("Edit");
+  await until("it is in the box", async () => (await page.getByLabel("Message").inputValue()) === "!");
+});
+
+test("behind a proxy, a new version takes over whole, and an error page of the proxy's is no end", async (t) => {
+  const { server, another } = await setUpAgent(t);
+  const version = (await (await fetch(`${server.origin}/sw.js`)).text()).match(/"version":"(\w+)"/)[1];
+  let claimed = "0123456789ab";
+  const proxy = createServer((asked, answer) => {
+    const headers = { ...asked.headers, "accept-encoding": "identity" };
+    const onward = request(server.origin + asked.url, { method: asked.method, headers }, (response) => {
+      answer.writeHead(response.statusCode, response.headers);
+      response.on("data", (piece) => answer.write(piece.toString("latin1").replaceAll(version, claimed), "latin1"));
+      response.on("close", () => answer.end());
+    });
+    asked.pipe(onward).on("error", () => answer.headersSent || answer.writeHead(502).end("Bad gateway"));
+    answer.on("close", () => onward.destroy());
+  }).listen(0, "127.0.0.1");
+  await once(proxy, "listening");
+  t.after(() => proxy.close().closeAllConnections());
+
+  const { page, tap, see, send, signIn } = await another();
+  await signIn(`http://localhost:${proxy.address().port}`);
+  await tap("Ada");
+  await send("!echo kept");
+  await page.waitForURL(/conversations/);
+  await isKept(page, "0123456789ab");
+  await page.getByLabel("Message").fill("Half a thought");
+  await server.kill();
+  claimed = version;
+  await server.start();
+  await page.locator(`html[data-version="${version}"]`).waitFor({ state: "attached" });
+  await until("only the new version is kept", async () => (await page.evaluate(() => caches.keys())).sort().join() === `pages,shell ${version}`);
+  await isKept(page, version);
+
+  await server.kill();
+  await page.reload();
+  await see("Reconnecting…");
+  assert.equal(await page.getByLabel("Message").inputValue(), "Half a thought");
+});
+
+test("what another app shares waits in an agent's composer", async (t) => {
+  const { model, server, page, look, tap, see, reaches } = await setUpAgent(t);
+  await page.waitForFunction(() => navigator.serviceWorker.controller);
+  const { share_target: target } = await (await fetch(`${server.origin}/manifest.webmanifest`)).json();
+  await page.evaluate(({ action, method, enctype, params }) => {
+    const form = Object.assign(document.body.appendChild(document.createElement("form")), { action, method, enctype });
+    const field = (properties) => form.append(Object.assign(document.createElement("input"), properties));
+    const handed = new DataTransfer();
+    handed.items.add(new File(["flour"], "recipe.txt"));
+    field({ name: params.text, value: "Look: https://example.org/bread" });
+    field({ name: params.url, value: "https://example.org/bread" });
+    field({ name: params.files[0].name, type: "file", files: handed.files });
+    form.submit();
+  }, target);
+  await see("recipe.txt");
+  await look("share");
+  await tap("Ada");
+  await page.getByLabel("Remove recipe.txt").waitFor();
+  assert.equal(await page.getByLabel("Message").inputValue(), "Look: https://example.org/bread");
+  await model.script({ text: "Bread." });
+  await tap("Send");
+  await reaches("idle");
+  assert.equal(server.cli(["exec", "Ada", "--", "cat", "uploads/recipe.txt"]), "flour");
+});

@@ -1,0 +1,141 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import readQr from "jsqr";
+
+import { setUp, setUpAgent } from "./harness.mjs";
+import { until } from "./wait.mjs";
+
+async function authenticator({ context, page }) {
+  const cdp = await context.newCDPSession(page);
+  await cdp.send("WebAuthn.enable");
+  const options = { protocol: "ctap2", transport: "internal", hasResidentKey: true, hasUserVerification: true, isUserVerified: true };
+  const { authenticatorId } = await cdp.send("WebAuthn.addVirtualAuthenticator", { options });
+  return (command, more) => cdp.send(`WebAuthn.${command}`, { authenticatorId, ...more });
+}
+
+/** As a camera would. */
+async function scan(page) {
+  const picture = (await page.locator(".qr").screenshot({ scale: "css" })).toString("base64");
+  const [pixels, width, height] = await page.evaluate(async (base64) => {
+    const bitmap = await createImageBitmap(new Blob([Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0))]));
+    const brush = new OffscreenCanvas(bitmap.width, bitmap.height).getContext("2d");
+    brush.drawImage(bitmap, 0, 0);
+    return [brush.getImageData(0, 0, bitmap.width, bitmap.height).data.join(), bitmap.width, bitmap.height];
+  }, picture);
+  return readQr(Uint8ClampedArray.from(pixels.split(",")), width, height).data;
+}
+
+async function signOut({ page, tap, see }) {
+  await page.goto(new URL("/account", page.url()).href);
+  await tap("Sign out");
+  await see("Welcome to Ingle");
+}
+
+test("a passkey is made after the first link, and then signs in with no name, once, and only a verified user", async (t) => {
+  const phone = await setUp(t, { timezoneId: "Asia/Tokyo" });
+  const { server, page, look, tap, see, signIn } = phone;
+  const command = await authenticator(phone);
+  await signIn();
+  await tap("Create a passkey");
+  await see("Your passkey is ready.");
+  assert.equal((await command("getCredentials")).credentials[0].isResidentCredential, true);
+  await until("the time zone is the browser's", async () => (await server.api("GET", "/me")).time_zone === "Asia/Tokyo");
+  await tap("Account");
+  await look("account");
+  await signOut(phone);
+
+  for (const [bits, why] of [[{ isBadUV: true }, "verified"], [{ isBogusSignature: true }, "not accepted"]]) {
+    await page.reload();
+    await command("setResponseOverrideBits", bits);
+    await tap("Sign in with a passkey");
+    await page.locator("#toast", { hasText: why }).waitFor();
+  }
+  await command("setResponseOverrideBits", {});
+  await page.goto(`${server.origin}/account/devices`);
+  const [answer] = await Promise.all([page.waitForRequest(/passkeys\/sign-in/), tap("Sign in with a passkey")]);
+  await see("This device · has a passkey");
+  const replay = await fetch(answer.url(), { method: "POST", headers: { "content-type": "application/json" }, body: answer.postData() });
+  assert.deepEqual([replay.status, replay.headers.get("set-cookie")], [403, null]);
+  await tap("Add a passkey");
+  await see("has a passkey for you already");
+});
+
+test("a phone is added by its camera, is shut out with its passkey, and comes back with a link", async (t) => {
+  const desk = await setUpAgent(t);
+  const { server, page, look, tap, see } = desk;
+  await authenticator(desk);
+  await page.goto(`${server.origin}/account/devices`);
+  await tap("Add a passkey");
+  await see("Made in Chrome on Linux");
+  await tap("Add a phone");
+  await look("add-phone");
+
+  const phone = await desk.another({ userAgent: "Mozilla/5.0 (iPhone; CPU iPhone OS 18_0 like Mac OS X) AppleWebKit/605.1.15 Mobile/15E148" });
+  await authenticator(phone);
+  await phone.page.goto(await scan(page));
+  await phone.tap("Sign in");
+  await phone.tap("Create a passkey");
+  await phone.see("Your passkey is ready.");
+  await phone.tap("Ada");
+  await phone.send("!echo private");
+  await phone.reaches("idle");
+
+  await tap("Back");
+  await page.getByLabel("What the token is for").fill("Backups 🔥 نسخ");
+  await tap("New token");
+  await look("token");
+  const headers = { authorization: `Bearer ${await page.locator("pre").textContent()}` };
+  await tap("Done");
+  await look("devices");
+  assert.equal((await fetch(`${server.origin}/api/v1/me`, { headers })).status, 200);
+  await tap("Revoke");
+  await until("the token is refused", async () => (await fetch(`${server.origin}/api/v1/me`, { headers })).status === 401);
+
+  await page.locator("form", { hasText: "Made in Safari on iPhone" }).getByRole("button").tap();
+  await phone.see("Welcome to Ingle");
+  await until("it keeps no page", () => phone.page.evaluate(async () => !(await caches.has("pages"))));
+  await phone.tap("Sign in with a passkey");
+  await phone.see("it has been removed");
+  await phone.signIn();
+  await phone.see("Create a passkey");
+});
+
+test("an invitee lands in a working chat, and the admin can take the provider back", async (t) => {
+  const { model, server, page, look, tap, see, another } = await setUpAgent(t);
+  await page.goto(`${server.origin}/people`);
+  await tap("Invite someone");
+  await page.getByLabel("Their name").fill("نور 🌙");
+  await look("invite");
+  await tap("Make the invitation");
+  await look("invitation");
+
+  const guest = await another();
+  await guest.page.goto(server.origin);
+  await guest.page.getByLabel("Code").fill(await page.locator(".short-code").textContent());
+  await guest.tap("Sign in");
+  await guest.see("What shall I do?");
+  await model.script({ text: "Welcome." });
+  await guest.send("Hello");
+  await guest.see("Welcome.");
+
+  await tap("Back");
+  await page.getByText("Member · test").tap();
+  await look("people");
+  await page.getByLabel("test").uncheck();
+  await tap("Save");
+  await see("no provider");
+  await guest.send("Again");
+  await guest.see("There is no provider called test");
+});
+
+test("at a bare IP address a link signs in, and the page says what passkeys lack", async (t) => {
+  const { server, page, look, see, tap, signIn } = await setUp(t);
+  await signIn(server.origin.replace("localhost", "127.0.0.1"));
+  await see(`Passkeys are made for ${server.origin}, and this is http://127.0.0.1`);
+  await see("They need a host name");
+  assert.equal(await page.getByText("Create a passkey").count(), 0);
+  await look("no-passkeys");
+  await tap("Not now");
+  await page.locator("#passkey-offer").waitFor({ state: "detached" });
+});

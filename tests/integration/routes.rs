@@ -1,0 +1,183 @@
+//! Invariant 10, for every route. `routes.txt` has what each answers to each kind of visitor.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::support::model::Model;
+use crate::support::notes::MEMORY;
+use crate::support::*;
+
+const PRIVATE: &str = "Private words";
+
+/// Each line's route, its statuses, and its query or body.
+fn table() -> Vec<(String, Vec<u16>, String)> {
+    let lines = include_str!("routes.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let parse = |line: &str| {
+        let words: Vec<_> = line.split_whitespace().collect();
+        (words[4..6].join(" "), words[..4].iter().map(|status| status.parse().unwrap()).collect(), words[6..].join(" "))
+    };
+    lines.map(parse).collect()
+}
+
+/// axum can't list a router's routes, so those that are not in the API's description are read from the source.
+fn routes_in_source(folder: &Path, found: &mut BTreeSet<String>) {
+    for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            routes_in_source(&path, found);
+            continue;
+        }
+        let (source, prefix) =
+            (std::fs::read_to_string(&path).unwrap(), if path.ends_with("openai.rs") { "/v1" } else { "" });
+        assert!(
+            !source.contains("route_service(") && !source.contains("nest_service("),
+            "{path:?} has a route that is not seen here"
+        );
+        for call in source.split(".route(").skip(1) {
+            let (route, rest) =
+                call.trim_start().strip_prefix('"').expect("a route's path is a literal").split_once('"').unwrap();
+            let mut depth = 0;
+            let outermost = rest.chars().map_while(|letter| {
+                depth += i32::from(letter == '(') - i32::from(letter == ')');
+                (depth >= 0).then_some(if depth == 0 { letter } else { ' ' })
+            });
+            for method in outermost
+                .collect::<String>()
+                .split(|letter: char| !letter.is_alphabetic())
+                .filter(|word| !word.is_empty())
+            {
+                found.insert(format!("{} {prefix}{route}", method.to_uppercase()));
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_route_is_in_the_table() {
+    let (server, mut routes) = (Server::start().await, BTreeSet::new());
+    routes_in_source(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/http"), &mut routes);
+    for (path, operations) in server.get("/openapi.json").await["paths"].as_object().unwrap() {
+        routes.extend(
+            operations.as_object().unwrap().keys().map(|method| format!("{} /api/v1{path}", method.to_uppercase())),
+        );
+    }
+    let listed: BTreeSet<_> = table().into_iter().map(|(route, ..)| route).collect();
+    assert_eq!(
+        routes.symmetric_difference(&listed).collect::<Vec<_>>(),
+        [""; 0],
+        "these are only in the table, or only routes"
+    );
+}
+
+/// Gives the member `alice` one of everything, and returns what stands for each `{name}` in the table.
+async fn furnish(server: &mut Server) -> HashMap<&'static str, String> {
+    let alice = server.cli(&["token", "create", "alice"]).await.ok().trim().to_owned();
+    let admin = std::mem::replace(&mut server.token, alice);
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    server.post("/agents", json!({"name": "ada", "instructions": PRIVATE})).await;
+    let upload = server.api(Method::POST, "/agents/ada/uploads?name=private.txt").body(PRIVATE).send().await.unwrap();
+    let digest = text(&upload.json::<Value>().await.unwrap()["digest"]);
+    let command = format!("!tools secret request TOKEN --host example.com --reason '{PRIVATE}'");
+    let conversation = text(
+        &server.post("/agents/ada/conversations", json!({"text": command, "files": ["private.txt"]})).await["conversation"],
+    );
+    server.settled(&format!("/conversations/{conversation}")).await;
+    server.write_note("private.md", PRIVATE).await;
+    server.cli(&["--as", "alice", "checkpoint", "create", "ada", "kept"]).await.ok();
+    server.sign_in("alice").await;
+    let keys = json!({"p256dh": "BGsX0fLhLEJH-Lzm5WOkQPJ3A32BLeszoPShOUXYmMKWT-NC4v4af5uO5-tKfA-eFivOM1drMV7Oy7ZAaDe_UfU", "auth": "A".repeat(22)});
+    let subscription =
+        server.post("/push/subscriptions", json!({"endpoint": "http://127.0.0.1:1/private", "keys": keys})).await;
+    let values = [
+        ("agent", "ada".to_owned()),
+        ("conversation", conversation),
+        ("digest", digest.clone()),
+        ("image", digest),
+        ("approval", text(&server.approvals(1).await[0]["id"])),
+        ("commit", text(&server.get(&format!("{MEMORY}/commits")).await["items"][0]["id"])),
+        ("checkpoint", "kept".to_owned()),
+        ("job", server.job(&format!("echo {PRIVATE}"), json!({})).await.rsplit('/').next().unwrap().to_owned()),
+        ("device", text(&server.get("/devices").await["items"][0]["id"])),
+        ("token", text(&server.post("/tokens?name=Private+words", Value::Null).await["id"])),
+        ("subscription", text(&subscription["id"])),
+        (
+            "rule",
+            text(
+                &server.post("/agents/ada/egress/rules", json!({"effect": "deny", "host": "example.org"})).await["id"],
+            ),
+        ),
+        ("service", "git-upload-pack".to_owned()),
+        ("seq", "1".to_owned()),
+        ("provider", "test".to_owned()),
+        ("user", "mallory".to_owned()),
+    ];
+    server.token = admin;
+    values.into()
+}
+
+#[tokio::test]
+async fn every_route_answers_each_visitor_as_the_table_says_and_shows_only_the_owner_what_is_hers() {
+    let (mut server, model) = (Server::new(), Model::start().await);
+    server.variables.push(("INGLE_PUSH_HOSTS", "127.0.0.1:1".to_owned()));
+    server.serve().await;
+    server.add_provider("test", "anthropic", &model).await;
+    let (mut cookies, mut tokens) = (vec![String::new()], vec!["ingle_guess".to_owned()]);
+    for user in ["mallory", "alice"] {
+        server.cli(&["user", "add", user]).await.ok();
+    }
+    for user in ["mallory", "admin", "alice"] {
+        cookies.push(server.sign_in(user).await);
+        tokens.push(server.cli(&["token", "create", user]).await.ok().trim().to_owned());
+    }
+
+    let (mut values, mut wrong) = (furnish(&mut server).await, Vec::new());
+    for (route, expected, extra) in table() {
+        if extra.ends_with('!') {
+            server.cli(&["--as", "alice", "agent", "delete", "ada", "--yes"]).await;
+            values = furnish(&mut server).await;
+        }
+        if route.contains("{passkey}") {
+            // Only a browser can make a real one.
+            let sql =
+                "INSERT INTO passkeys SELECT 'passkey', id, '', '{}', '', '', 0, NULL FROM users WHERE name = 'alice'";
+            rusqlite::Connection::open(server.data.join("ingle.db")).unwrap().execute(sql, []).unwrap();
+        }
+        let fill = |text: &str| {
+            values.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))
+        };
+        let ((method, path), extra) = (route.split_once(' ').unwrap(), fill(extra.trim_end_matches(['!', ' '])));
+        let (path, is_for_programs) = (
+            fill(path).replace(['{', '}'], ""),
+            ["/api/", "/v1/", "/git/"].iter().any(|start| path.starts_with(start)),
+        );
+        let mut statuses = Vec::new();
+        for visitor in 0..4 {
+            let (query, body) = if extra.starts_with('?') { (&extra[..], "") } else { ("", &extra[..]) };
+            let kind = if body.starts_with('{') { "application/json" } else { "application/x-www-form-urlencoded" };
+            let request = server
+                .anonymous(method.parse().unwrap(), &format!("{path}{query}"))
+                .header("content-type", kind)
+                .body(body.to_owned());
+            // A stranger has the owner's credential of the other kind, which must count for nothing.
+            let (cookie, token) = if is_for_programs { (3, visitor) } else { (visitor, 3) };
+            let mut response =
+                request.header("cookie", &cookies[cookie]).bearer_auth(&tokens[token]).send().await.unwrap();
+            statuses.push(response.status().as_u16());
+            let mut pieces_left = if path == "/stream" { 2 } else { usize::MAX };
+            while visitor < 3
+                && pieces_left > 0
+                && let Some(piece) = response.chunk().await.unwrap()
+            {
+                assert!(
+                    !String::from_utf8_lossy(&piece).contains("Private"),
+                    "{route} shows visitor {visitor} {piece:?}"
+                );
+                pieces_left -= 1;
+            }
+        }
+        wrong.extend((statuses != expected).then(|| format!("{route} answers {statuses:?}")));
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}

@@ -1,0 +1,97 @@
+// What every page has once the user is signed in. It runs after the page's own script.
+
+import "./approvals.js";
+import "./passkeys.js";
+import { element, make, mirror, parse } from "./dom.js";
+import { greet } from "./kept.js";
+import { UNREACHABLE, attempt, submit, toast } from "./net.js";
+import { flush } from "./outbox.js";
+import { renewSubscription } from "./push.js";
+import { connect, on, want } from "./stream.js";
+
+// The list of agents: a pane on a wide screen. The last one is shown at once, so that it stays still between pages.
+
+/** @param {string} html */
+function showRoster(html, places = [...document.querySelectorAll("[data-roster]")]) {
+  const [, kind, name = ""] = location.pathname.split("/");
+  const here = kind === "agents" ? decodeURIComponent(name) : document.getElementById("chat")?.dataset.agent;
+  for (const place of places) {
+    const roster = parse(html);
+    for (const link of roster.querySelectorAll("a")) if (link.dataset.agent === here) link.setAttribute("aria-current", "true");
+    mirror(place, roster.childNodes);
+  }
+}
+
+const wide = matchMedia("(min-width: 56rem)");
+if (wide.matches) want("roster");
+wide.addEventListener("change", () => want("roster") && connect());
+showRoster(sessionStorage.getItem("roster") ?? "", [element("#pane [data-roster]")]);
+on("roster", ({ html }) => {
+  sessionStorage.setItem("roster", html);
+  showRoster(html);
+});
+
+// After an upgrade, a page that was open takes the new version. Its draft and its outbox are kept.
+on("hello", ({ version }) => {
+  const isTyping = document.querySelector("main :is(input, textarea):focus");
+  if (version === document.documentElement.dataset.version || sessionStorage.getItem("reloaded for") === version || isTyping) return;
+  sessionStorage.setItem("reloaded for", version);
+  location.reload();
+});
+
+const offline = document.getElementById("offline");
+let offlineTimer = 0;
+on("lost", () => (offlineTimer ||= setTimeout(() => offline?.removeAttribute("hidden"), 1000)));
+on("hello", () => {
+  clearTimeout(offlineTimer);
+  offlineTimer = 0;
+  offline?.setAttribute("hidden", "");
+});
+
+// Safari lays the keyboard over the page, so a page with something at its foot is fitted to what is left.
+function fit() {
+  if (!visualViewport || visualViewport.scale > 1.01) return;
+  document.body.style.setProperty("--visible-height", `${visualViewport.height}px`);
+  document.body.style.setProperty("--visible-top", `${visualViewport.offsetTop}px`);
+  document.body.classList.toggle("has-keyboard", visualViewport.height < innerHeight - 100);
+}
+for (const change of ["resize", "scroll"]) visualViewport?.addEventListener(change, fit);
+
+/** @param {string} text */
+async function copy(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  // Over plain HTTP there is only the old way.
+  const box = document.body.appendChild(make("textarea", { value: text, className: "unseen", readOnly: true }));
+  box.select();
+  document.execCommand("copy");
+  box.remove();
+}
+
+document.addEventListener("click", ({ target }) => {
+  if (!(target instanceof HTMLButtonElement && target.matches(".copy"))) return;
+  void attempt(async () => {
+    await copy(target.nextElementSibling?.textContent?.replace(/\n$/, "") ?? "");
+    target.ariaLabel = "Copied";
+    setTimeout(() => (target.ariaLabel = "Copy"), 1500);
+  });
+});
+
+// A form can ask first, and can be sent without leaving the page.
+document.addEventListener("submit", (event) => {
+  const { target: form, submitter } = event;
+  if (!(form instanceof HTMLFormElement)) return;
+  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return event.preventDefault();
+  if (!navigator.onLine && !event.defaultPrevented) {
+    toast(UNREACHABLE);
+    return event.preventDefault();
+  }
+  if (!("quiet" in form.dataset)) return;
+  event.preventDefault();
+  void attempt(() => submit(form, submitter));
+});
+
+void connect();
+void flush();
+// A browser looks for a new worker in its own time, and until then it would have the old version's files for offline.
+navigator.serviceWorker?.register("/sw.js").then(async (worker) => (await caches.has(`shell ${document.documentElement.dataset.version}`)) || worker.update()).catch(() => {});
+greet().then(renewSubscription).catch(() => {});

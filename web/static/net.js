@@ -1,0 +1,105 @@
+// Requests to Ingle, and what the user is told when one fails.
+
+import { element } from "./dom.js";
+
+const PATIENCE_MS = 30_000;
+const TOAST_MS = 6_000;
+export const UNREACHABLE = "Ingle can’t be reached. Try again when you are back online.";
+
+/** It is worded for the user. */
+export class Failure extends Error {
+  /**
+   * @param {string} message
+   * @param {boolean} mayPass Whether the same request may work later.
+   */
+  constructor(message, mayPass) {
+    super(message);
+    this.mayPass = mayPass;
+  }
+}
+
+/**
+ * Posts without leaving the page, and resolves to the answer. An object is sent as JSON. It gives up when nothing
+ * has moved for a while, since a request on a network that has gone away never fails by itself.
+ * @param {string} url
+ * @param {object} [body]
+ * @param {(fraction: number) => void} [onProgress]
+ * @returns {Promise<XMLHttpRequest>}
+ */
+export function post(url, body, onProgress) {
+  return new Promise((resolve, reject) => {
+    const request = new XMLHttpRequest();
+    let timer = 0;
+    const wait = () => {
+      clearTimeout(timer);
+      timer = setTimeout(() => request.abort(), body instanceof Blob ? 10 * PATIENCE_MS : PATIENCE_MS);
+    };
+    request.upload.onprogress = ({ loaded, total }) => {
+      wait();
+      onProgress?.(loaded / (total || 1));
+    };
+    request.onloadend = () => {
+      clearTimeout(timer);
+      const failure = failureOf(request);
+      if (failure) reject(failure);
+      else resolve(request);
+    };
+    request.open("POST", url);
+    request.setRequestHeader("Ingle-Script", "1");
+    const isRaw = !body || body instanceof Blob || body instanceof URLSearchParams;
+    if (!isRaw) request.setRequestHeader("Content-Type", "application/json");
+    request.send(isRaw ? body : JSON.stringify(body));
+    wait();
+  });
+}
+
+export const toSignIn = () => location.replace(`/sign-in?next=${encodeURIComponent(location.pathname + location.search)}`);
+
+/** @param {XMLHttpRequest} request */
+function failureOf({ status, responseURL, responseText }) {
+  if (responseURL && new URL(responseURL).pathname === "/sign-in") {
+    toSignIn();
+    return new Failure("You have been signed out.", true);
+  }
+  if (status >= 200 && status < 300) return null;
+  const page = new DOMParser().parseFromString(responseText, "text/html");
+  const words = page.querySelector("[role=alert]:not(:empty)")?.textContent;
+  const mayPass = [0, 408, 429, 500, 502, 503, 504].includes(status);
+  if (words) return new Failure(words, mayPass);
+  return new Failure(mayPass ? UNREACHABLE : `Ingle answered with error ${status}.`, mayPass);
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button The one that was pressed.
+ */
+export function submit(form, button) {
+  const fields = new URLSearchParams([...new FormData(form)].map(([name, value]) => [name, String(value)]));
+  if (button instanceof HTMLButtonElement && button.name) fields.append(button.name, button.value);
+  return post(form.getAttribute("action") ?? location.href, fields);
+}
+
+let toastTimer = 0;
+
+/** @param {string} words */
+export function toast(words) {
+  const place = element("#toast");
+  place.textContent = words;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => place.replaceChildren(), TOAST_MS);
+}
+
+/** @param {unknown} error */
+export const wordsOf = (error) => (error instanceof Error ? error.message : String(error));
+
+/**
+ * Runs `action`, and tells the user what went wrong with it.
+ * @param {() => Promise<unknown>} action
+ */
+export async function attempt(action) {
+  try {
+    await action();
+  } catch (error) {
+    toast(wordsOf(error));
+  }
+}

@@ -1,0 +1,157 @@
+// The terminal's page: its connection, its size and its keyboards.
+
+import { element, one } from "./dom.js";
+import { spell } from "./keys.js";
+import { attempt, post } from "./net.js";
+import { draw, measure, toFoot, view } from "./screen.js";
+import { connect, follow, on } from "./stream.js";
+
+/** Keys that have waited longer than this for a connection are dropped: the screen may have changed meanwhile. */
+const STALE_MS = 5_000;
+
+const url = element("#terminal").dataset.url ?? "";
+const keyboard = one("#keyboard", HTMLTextAreaElement);
+const status = element("#status");
+const ended = element("#ended");
+const agent = status.textContent ?? "";
+let modes = { rows: 0, columns: 0, application_cursor: false, bracketed_paste: false };
+let isOpen = false;
+
+follow(() => (ended.hidden ? `${url}/stream?${new URLSearchParams(Object.entries(measure()).map(([name, length]) => [name, String(length)]))}` : null));
+status.textContent = "Starting…";
+
+on("screen", (/** @type {import("./screen.js").Changes} */ changes) => {
+  draw((modes = changes));
+  status.textContent = agent;
+  isOpen = true;
+  if (changes.is_first && Date.now() - typedAt > STALE_MS) untold = "";
+  if (changes.is_first) void flush();
+});
+on("lost", () => {
+  isOpen = false;
+  status.textContent = ended.hidden ? "Reconnecting…" : agent;
+});
+
+/** @param {string} why */
+function end(why) {
+  element("#why").textContent = why;
+  ended.hidden = false;
+  isOpen = false;
+  untold = "";
+}
+on("ended", () => end("The shell has ended."));
+on("error", ({ detail }) => end(detail));
+element("#restart").addEventListener("click", () => {
+  ended.hidden = true;
+  void connect();
+});
+
+// Keys go one request at a time, so they arrive in order. Those in a request that failed are not sent again.
+
+let untold = "";
+let typedAt = 0;
+let isResized = false;
+let isSending = false;
+
+async function flush() {
+  if (isSending) return;
+  isSending = true;
+  while (isOpen && (untold || isResized)) {
+    const typed = { text: untold, window: isResized ? measure() : null };
+    [untold, isResized] = ["", false];
+    await attempt(() => post(url, typed));
+  }
+  isSending = false;
+}
+
+/** @param {string} text */
+function type(text) {
+  if (!untold) typedAt = Date.now();
+  untold += text;
+  // Another device may have given it another size. Whoever types has theirs.
+  const { rows, columns } = measure();
+  isResized ||= rows !== modes.rows || columns !== modes.columns;
+  toFoot();
+  void flush();
+}
+
+let resizing = 0;
+new ResizeObserver(() => {
+  toFoot();
+  clearTimeout(resizing);
+  resizing = setTimeout(() => {
+    isResized = true;
+    void flush();
+  }, 100);
+}).observe(view);
+
+// Ctrl and Alt in the row of keys hold for the next key.
+
+const latches = ["Control", "Alt"].map((key) => element(`#keys [value=${key}]`));
+
+/**
+ * Returns whether the terminal has that key.
+ * @param {string} key
+ * @param {{ctrlKey?: boolean, altKey?: boolean, shiftKey?: boolean}} [held]
+ */
+function press(key, { ctrlKey = false, altKey = false, shiftKey = false } = {}) {
+  const [control, alt] = latches.map((latch) => latch.getAttribute("aria-pressed") === "true");
+  const text = spell(key, { ctrlKey: ctrlKey || control, altKey: altKey || alt, shiftKey }, modes.application_cursor);
+  if (text === null) return false;
+  for (const latch of latches) latch.setAttribute("aria-pressed", "false");
+  type(text);
+  return true;
+}
+
+/** @param {string} text */
+function paste(text) {
+  const plain = text.replaceAll("\x1b", "").replace(/\r?\n/g, "\r");
+  type(modes.bracketed_paste ? `\x1b[200~${plain}\x1b[201~` : plain);
+}
+
+// A phone's keyboard names no keys, and rewrites the word that it is on. So the box is compared with what it last held.
+// It always holds something, or a backspace would change nothing.
+
+const PADDING = "    ";
+let inBox = "";
+
+function resetBox() {
+  keyboard.value = inBox = PADDING;
+}
+
+keyboard.addEventListener("input", (event) => {
+  const [before, now] = [[...inBox], [...keyboard.value]];
+  let same = 0;
+  while (same < before.length && before[same] === now[same]) same += 1;
+  inBox = keyboard.value;
+  for (let gone = same; gone < before.length; gone += 1) press("Backspace");
+  for (const letter of now.slice(same)) press(letter === "\n" ? "Enter" : letter);
+  if (!(event instanceof InputEvent && event.isComposing)) resetBox();
+});
+keyboard.addEventListener("compositionend", () => setTimeout(resetBox));
+
+keyboard.addEventListener("keydown", (event) => {
+  const isText = [...event.key].length === 1 && (!(event.ctrlKey || event.altKey) || event.getModifierState("AltGraph") || event.key > "~");
+  const isBrowsers = event.metaKey || (event.ctrlKey && event.shiftKey) || (event.key === "Tab" && event.ctrlKey);
+  if (!isText && !isBrowsers && !event.isComposing && press(event.key, event)) event.preventDefault();
+});
+
+keyboard.addEventListener("paste", (event) => {
+  event.preventDefault();
+  paste(event.clipboardData?.getData("text/plain") ?? "");
+});
+
+const keys = element("#keys");
+keys.addEventListener("mousedown", (event) => event.preventDefault());
+keys.addEventListener("click", ({ target }) => {
+  if (!(target instanceof HTMLButtonElement)) return;
+  if (latches.includes(target)) {
+    target.setAttribute("aria-pressed", String(target.getAttribute("aria-pressed") !== "true"));
+    keyboard.focus();
+  } else if (target.value !== "Paste") press(target.value);
+  else void attempt(async () => paste((await navigator.clipboard?.readText()) ?? prompt("Text to paste") ?? ""));
+});
+
+view.addEventListener("click", () => getSelection()?.toString() || keyboard.focus());
+resetBox();
+if (matchMedia("(pointer: fine)").matches) keyboard.focus();
