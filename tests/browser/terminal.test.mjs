@@ -98,11 +98,13 @@ test("files are browsed, viewed as text, edited without losing anyone's change, 
   await look("file-edit");
   assert.equal(sh("cat page*"), "theirs");
   await tap("Save");
+  await see("Delete this file");
   await tap("Back");
   await tap("dos.txt");
   await tap("Edit");
   await page.getByLabel("Text").fill("a\nc\n");
   await tap("Save");
+  await see("Delete this file");
   await tap("Back");
   await tap("New text file");
   await page.getByLabel("Name").fill("reports/new.md");
