@@ -63,7 +63,7 @@ test("files are browsed, viewed as text, edited without losing anyone's change, 
   await tap("Files");
   await see("Nothing here yet");
   await look("folder-empty");
-  sh("mkdir reports; cat >'page & <b>.html'; printf 'a\\r\\nb\\r\\n' >dos.txt; head -c 99 /bin/ls >program", hostile);
+  sh("mkdir reports; cat >'page & <b>.html'; printf 'a\\r\\nb\\r\\n' >dos.txt; head -c 99 /bin/ls >program; echo café | iconv -t utf-16 >wide.txt", hostile);
   const picture = { name: `صورة 🔥 ${"long".repeat(20)}.png`, mimeType: "image/png", buffer: await page.screenshot() };
   await page.getByLabel("Upload").setInputFiles(picture);
   await see("reports");
@@ -77,6 +77,9 @@ test("files are browsed, viewed as text, edited without losing anyone's change, 
   await tap("Delete this file");
   await tap("program");
   await see("No preview");
+  await tap("Back");
+  await tap("wide.txt");
+  await see("café");
   await tap("Back");
 
   await tap("page & <b>.html");
@@ -111,5 +114,5 @@ test("files are browsed, viewed as text, edited without losing anyone's change, 
   await page.getByLabel("Text").fill("new\n");
   await tap("Save");
   await see("4 B in /workspace/reports");
-  assert.equal(sh("cat page* dos.txt reports/new.md; ls | wc -l"), "mine\na\r\nc\r\nnew\n4");
+  assert.equal(sh("cat page* dos.txt reports/new.md; ls | wc -l"), "mine\na\r\nc\r\nnew\n5");
 });

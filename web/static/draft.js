@@ -8,13 +8,18 @@ import { element, make, mirror, parse } from "./dom.js";
  * @typedef {{fresh: boolean, settled: string, rest: string, thinking: string, activity: string}} More
  */
 
+/** A long reply is built in parts of this many nodes. Once one has been laid out, it costs nothing while out of view. */
+const PART = 80;
+
 const events = element("#events");
+const newPart = () => make("div", { className: "part" });
 
 function blank() {
   const thinking = make("p", { dir: "auto" });
   const fold = make("details", { className: "thinking", hidden: true }, make("summary", {}, "Thinking"), thinking);
-  const prose = make("div", { className: "prose", dir: "auto" });
-  return { whole: make("div", { className: "reply", id: "draft" }, fold, prose), fold, thinking, prose, settledNodes: 0 };
+  const part = newPart();
+  const prose = make("div", { className: "prose", dir: "auto" }, part);
+  return { whole: make("div", { className: "reply", id: "draft" }, fold, prose), fold, thinking, prose, part, settledNodes: 0 };
 }
 
 let draft = blank();
@@ -30,13 +35,21 @@ export function extend({ fresh, settled, rest, thinking }) {
   if (fresh) {
     draft.settledNodes = 0;
     draft.thinking.replaceChildren();
+    while (draft.part.previousSibling) draft.part.previousSibling.remove();
   }
   const nodes = [...parse(settled).childNodes];
-  mirror(draft.prose, [...nodes, ...parse(rest).childNodes], draft.settledNodes);
+  const isFull = draft.settledNodes + nodes.length >= PART;
+  mirror(draft.part, isFull ? nodes : [...nodes, ...parse(rest).childNodes], draft.settledNodes);
   draft.settledNodes += nodes.length;
+  if (isFull) {
+    const full = draft.part;
+    requestAnimationFrame(() => setTimeout(() => full.classList.add("measured")));
+    Object.assign(draft, { part: draft.prose.appendChild(newPart()), settledNodes: 0 });
+    draft.part.append(parse(rest));
+  }
   if (thinking) draft.thinking.append(thinking);
   draft.fold.hidden = !draft.thinking.hasChildNodes();
-  if (!draft.whole.isConnected && (!draft.fold.hidden || draft.prose.hasChildNodes())) events.append(draft.whole);
+  if (!draft.whole.isConnected && (!draft.fold.hidden || settled || rest)) events.append(draft.whole);
 }
 
 /**
@@ -48,7 +61,10 @@ export function add(html, isReply) {
   const event = parse(html);
   const prose = event.querySelector(".prose");
   if (isReply && prose && draft.whole.isConnected) {
-    mirror(draft.prose, prose.childNodes);
+    // Only the last part can have missed anything, unless a link is defined far from where it is used.
+    const [earlier, text] = [[...draft.prose.children].slice(0, -1), prose.textContent];
+    mirror(draft.part, [...prose.childNodes].slice(earlier.reduce((count, part) => count + part.childNodes.length, 0)));
+    if (text !== draft.prose.textContent) draft.prose.replaceChildren(...(parse(html).querySelector(".prose")?.childNodes ?? []));
     draft.thinking.textContent = event.querySelector(".thinking p")?.textContent ?? "";
     if (draft.thinking.hasChildNodes()) draft.fold.hidden = false;
     else draft.fold.remove();

@@ -47,7 +47,7 @@ impl Workbench<'_> {
                 match self.stop.run_until_cancelled(self.copy(&guest, &path)).await {
                     Some(Ok(file)) => files.push(file),
                     Some(Err(Error::TooLarge(_))) => {
-                        notices.push(format!("{path} is too large to show here. Its link leads to it."))
+                        notices.push(format!("{path} is too large to show here. Its link leads to it."));
                     }
                     // A link may well be to a folder, or to nothing in the machine.
                     Some(Err(error)) if is_image => notices.push(format!("A picture could not be shown: {error}.")),

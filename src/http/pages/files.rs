@@ -20,6 +20,7 @@ use crate::http::api::files::{Folder, LARGEST_WRITE, read_file, write_file};
 use crate::http::problem::{Problem, Result};
 use crate::ids::{Digest, Name};
 use crate::machine::{Guest, GuestError, Machines};
+use crate::memory;
 
 /// Text beyond this is not shown, and can't be edited here.
 const LONGEST_TEXT: usize = 512 << 10;
@@ -98,7 +99,12 @@ struct FilePage {
 }
 
 enum Content {
-    Text { text: String, is_whole: bool },
+    /// Text that is not UTF-8, which is shown and not edited.
+    Foreign(String),
+    Text {
+        text: String,
+        is_whole: bool,
+    },
     Picture,
     Other,
     Unreadable(String),
@@ -113,7 +119,10 @@ async fn read(guest: &Guest, path: &str) -> Result<(u64, Content), GuestError> {
     let text = start.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let content = match Picture::media_type_of(&start) {
         Some(_) => Content::Picture,
-        None if text.contains('\0') || text.len() < start.len().min(LONGEST_TEXT - 3) => Content::Other,
+        None if text.contains('\0') || text.len() < start.len().min(LONGEST_TEXT - 3) => {
+            let decoded = memory::text_of(&start).ok().filter(|_| is_whole);
+            decoded.map_or(Content::Other, |text| Content::Foreign(text.into_owned()))
+        }
         None => Content::Text {
             text: text[..text.floor_char_boundary(LONGEST_TEXT)].to_owned(),
             is_whole: is_whole && text.len() == start.len(),
