@@ -209,9 +209,9 @@ async fn save(
             };
             return Err(Problem::new(StatusCode::CONFLICT, format!("{news}. Save again to replace it with your text")));
         }
-        // A form ends every line with CRLF, whatever the file had.
+        // A browser has line ends of its own, whatever the file had.
         let is_crlf = old.is_some_and(|old| old.matches("\r\n").count() * 2 > old.matches('\n').count());
-        let text = if is_crlf { form.text.clone() } else { form.text.replace("\r\n", "\n") };
+        let text = form.text.replace("\r\n", "\n").replace('\n', if is_crlf { "\r\n" } else { "\n" });
         Ok(guest.write_file(&file.path, futures_util::stream::iter([Ok::<_, Infallible>(text.into())])).await?)
     };
     match write.await {
