@@ -2,7 +2,9 @@
 # The image of agents' machines. It runs after debian.sh, and takes PACKAGES (comma-separated extras).
 
 packages=bash,coreutils,git,curl,python3,python3-pip,python3-venv,ripgrep,jq,openssh-client,sudo
-install_debian "$packages,procps,less,vim-tiny,file,unzip${PACKAGES:+,$PACKAGES}"
+# What assets/converter reads pictures and documents with. Without poppler-data, many Chinese and Japanese PDFs have no text.
+converters=poppler-utils,poppler-data,libheif-examples,python3-pil,python3-openpyxl,python3-docx
+install_debian "$packages,$converters,procps,less,vim-tiny,file,unzip${PACKAGES:+,$PACKAGES}"
 
 # Below the full vim's priority, so that installing that takes the name.
 chroot root update-alternatives --quiet --install /usr/bin/vim vim /usr/bin/vim.tiny 10
