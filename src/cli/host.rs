@@ -73,7 +73,12 @@ pub fn images_folder(settings: &Settings) -> Result<std::path::PathBuf> {
 
 pub fn start_launcher(machines: &Path, settings: &Settings) -> Result<(Setup, Launcher)> {
     let images = images_folder(settings)?;
-    let setup = Setup { machines: machines.to_owned(), images, image_options: settings.image_options.clone() };
+    let setup = Setup {
+        machines: machines.to_owned(),
+        images,
+        image_options: settings.image_options.clone(),
+        debian: crate::gateway::debian_archives(),
+    };
     let launcher = Launcher::start(&setup)?;
     Ok((setup, launcher))
 }

@@ -14,9 +14,16 @@ use super::policy::{Policy, Rule, Verdict};
 use super::secrets::{self, Sealed, SecretName};
 use super::{Gateway, Post, Wish, rules};
 use crate::ids::MachineId;
+use crate::machine::image::DebianArchives;
 use crate::store::Time;
 
 const DEBIAN: [&str; 2] = ["deb.debian.org", "security.debian.org"];
+
+/// Where images get their packages, unless a mirror is set. Machines are allowed to reach the same hosts.
+pub fn debian_archives() -> DebianArchives {
+    let [main, security] = DEBIAN;
+    DebianArchives { main: format!("http://{main}/debian"), security: format!("http://{security}/debian-security") }
+}
 
 #[derive(Debug, Clone)]
 pub struct Refusal {

@@ -33,7 +33,7 @@ use ingle_guest::protocol::{Call, Setup};
 use rusqlite::Connection;
 use tokio::sync::{OnceCell, Semaphore, watch};
 
-pub use self::admit::Initiative;
+pub use self::admit::{Initiative, debian_archives};
 pub use self::fetch::Fetched;
 use self::guard::Network;
 pub use self::host::{Destination, Host, Hosts, Pattern, WEB_PORTS};

@@ -22,6 +22,9 @@ pub(super) const MODULES: &str = "modules.cpio";
 pub const BUILD_PROGRAMS: [(&str, &str); 3] =
     [("mmdebstrap", "mmdebstrap"), ("mksquashfs", "squashfs-tools"), ("zstd", "zstd")];
 
+/// The shell functions that every recipe begins with.
+pub(super) const RECIPE_PRELUDE: &str = include_str!("../../assets/images/debian.sh");
+
 /// Starts a line of a build's output that names a step.
 pub(super) const STEP_MARK: &str = "==> ";
 
@@ -41,13 +44,20 @@ pub struct ImageOptions {
     pub packages: Vec<String>,
 }
 
+/// The addresses of Debian's own packages.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DebianArchives {
+    pub main: String,
+    pub security: String,
+}
+
 impl Recipe {
     pub(super) fn script(self) -> String {
         let own = match self {
             Self::Base => include_str!("../../assets/images/base.sh"),
             Self::Browser => include_str!("../../assets/images/browser.sh"),
         };
-        [include_str!("../../assets/images/debian.sh"), own].concat()
+        [RECIPE_PRELUDE, own].concat()
     }
 
     pub fn pointer(self, options: &ImageOptions) -> String {

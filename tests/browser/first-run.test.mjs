@@ -155,7 +155,7 @@ test("the image's build is shown as it goes, and so is its failure", async (t) =
   await see("Installing Debian 13");
   await look("image-building");
   allow();
-  await see("does not have a Release file");
+  await see("404 Not Found");
   await look("image-failed");
 });
 

@@ -45,14 +45,23 @@ pub fn run(setup: &Setup, recipe: Recipe, even_if_built: bool) -> io::Result<()>
     if !even_if_built && image::built(Path::new("."), recipe, &setup.image_options).is_some() {
         return Ok(());
     }
+    let command = recipe_command(setup, &recipe.script())?;
+    in_work_folder(|| run_step(command).and_then(|()| publish(&recipe.pointer(&setup.image_options))))
+}
+
+/// The command that runs a recipe's `script` in the work folder. Arguments that are added to it reach the script.
+pub fn recipe_command(setup: &Setup, script: &str) -> io::Result<Command> {
     for (program, package) in image::BUILD_PROGRAMS {
         find_program(program)
             .ok_or_else(|| io::Error::other(format!("`{program}` is missing: apt-get install {package}")))?;
     }
-    let (mut command, options) = (Command::new("sh"), &setup.image_options);
-    command.args(["-c", &recipe.script()]).current_dir(WORK);
-    command.env("MIRROR", options.mirror.as_deref().unwrap_or_default()).env("PACKAGES", options.packages.join(","));
-    in_work_folder(|| run_step(command).and_then(|()| publish(&recipe.pointer(options))))
+    let mut command = Command::new("sh");
+    command.args(["-c", script, "recipe"]).current_dir(WORK);
+    command.env("DEBIAN_ARCHIVE", &setup.debian.main);
+    command.env("DEBIAN_SECURITY_ARCHIVE", &setup.debian.security);
+    command.env("MIRROR", setup.image_options.mirror.as_deref().unwrap_or_default());
+    command.env("PACKAGES", setup.image_options.packages.join(","));
+    Ok(command)
 }
 
 /// Passes its output on. If it fails, the error has the lines that best say why.

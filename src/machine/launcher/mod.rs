@@ -36,7 +36,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::cgroup::{Limits, unenforceable};
 pub use self::collect::recorded_pins;
 pub use self::jail::paths as jail_paths;
-use super::image::{ImageId, ImageOptions, Recipe};
+use super::image::{DebianArchives, ImageId, ImageOptions, Recipe};
 use super::shared_volume::Contents;
 use crate::ids::{Digest, MachineId};
 use crate::sys::{Doing, lock};
@@ -51,6 +51,7 @@ pub struct Setup {
     pub machines: PathBuf,
     pub images: PathBuf,
     pub image_options: ImageOptions,
+    pub debian: DebianArchives,
 }
 
 impl Setup {

@@ -4,10 +4,11 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::process::Command;
 
 use super::build::{self, WORK};
 use super::{Setup, collect};
-use crate::machine::image::STEP_MARK;
+use crate::machine::image::{RECIPE_PRELUDE, STEP_MARK};
 use crate::machine::shared_volume::{self, Contents};
 use crate::sys::{durable, find_program};
 
@@ -22,7 +23,7 @@ pub fn run(setup: &Setup, contents: &Contents) -> io::Result<()> {
     build::in_work_folder(|| {
         let (tree, done) = (Path::new(WORK).join("tree"), Path::new(WORK).join("done"));
         [&tree, &done].into_iter().try_for_each(fs::create_dir)?;
-        download(contents, &tree)?;
+        download(setup, contents, &tree)?;
         for (name, content) in &contents.files {
             let path = tree.join(name.as_str());
             durable::remove(&path)?;
@@ -41,23 +42,34 @@ pub fn run(setup: &Setup, contents: &Contents) -> io::Result<()> {
     })
 }
 
-fn download(contents: &Contents, tree: &Path) -> io::Result<()> {
+fn download(setup: &Setup, contents: &Contents, tree: &Path) -> io::Result<()> {
     if contents.packages.is_empty() {
         return Ok(());
     }
     println!("{STEP_MARK}Downloading its packages");
     // Without one, npm would look for a project in the folders above.
     fs::write(tree.join("package.json"), "{}")?;
-    let mut npm = program("npm", "npm")?;
+    let mut npm = npm_command(setup, tree)?;
     // A dependency from git is built by its own scripts, whatever the first flag says.
-    npm.current_dir(tree).args(["install", "--ignore-scripts", "--git=/bin/false", "--cache=../cache"]);
+    npm.args(["install", "--ignore-scripts", "--git=/bin/false", "--cache=../cache"]);
     npm.args(["--no-audit", "--no-fund", "--no-update-notifier", "--loglevel=error", "--logs-max=0"]);
     npm.args(contents.before.map(|day| format!("--before={day}")));
     npm.arg("--").args(contents.packages.iter().map(|package| package.as_str()));
     build::run_step(npm)
 }
 
-fn program(name: &str, package: &str) -> io::Result<std::process::Command> {
+/// The command that runs npm in `tree`. The host's own npm comes first, because it knows the host's registry and proxy.
+fn npm_command(setup: &Setup, tree: &Path) -> io::Result<Command> {
+    let Some(hosts_npm) = find_program("npm") else {
+        let script = [RECIPE_PRELUDE, include_str!("../../../assets/images/npm.sh")].concat();
+        return build::recipe_command(setup, &script);
+    };
+    let mut command = Command::new(hosts_npm);
+    command.current_dir(tree);
+    Ok(command)
+}
+
+fn program(name: &str, package: &str) -> io::Result<Command> {
     let missing = || io::Error::other(format!("`{name}` is missing: apt-get install {package}"));
-    find_program(name).map(std::process::Command::new).ok_or_else(missing)
+    find_program(name).map(Command::new).ok_or_else(missing)
 }
