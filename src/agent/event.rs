@@ -36,6 +36,9 @@ pub enum Body {
     Delivered {
         message: Seq,
         error: Option<String>,
+        /// For a file that has none, the model is shown its `picture`, if it has that.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        readings: Vec<Reading>,
     },
     /// The files that the reply before it links to, as they were then.
     Shown {
@@ -204,6 +207,22 @@ impl SharedFile {
     }
 }
 
+/// What the model is shown of a file that the user has sent.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reading {
+    /// As the message's [`SharedFile`] has it.
+    pub path: String,
+    /// Ingle's words on what the file is, or on why it could not be read.
+    pub note: String,
+    /// The start of the file's text.
+    pub text: String,
+    /// Ingle's words on how to get the rest of the text, if there is more.
+    pub rest: Option<String>,
+    /// In the agent's file store.
+    pub pictures: Vec<Digest>,
+}
+
 /// What a turn took.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Tally {
@@ -250,6 +269,7 @@ impl Body {
     pub fn digests(&self) -> Vec<&Digest> {
         match self {
             Self::Message { files, .. } | Self::Shown { files } => files.iter().flat_map(SharedFile::digests).collect(),
+            Self::Delivered { readings, .. } => readings.iter().flat_map(|reading| &reading.pictures).collect(),
             Self::ToolResult(result) => result.image.iter().collect(),
             _ => Vec::new(),
         }

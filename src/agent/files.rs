@@ -9,6 +9,7 @@ use futures_util::{Stream, StreamExt};
 use rusqlite::{Connection, params};
 use sha2::{Digest as _, Sha256};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
+use unicode_normalization::UnicodeNormalization;
 
 use super::event::SharedFile;
 use super::{Agents, Conversation, Error};
@@ -140,6 +141,12 @@ pub fn unused(db: &Connection, agent: &AgentId, digests: Vec<Digest>) -> rusqlit
         unused.extend(db.first(sql, params![agent, digest], value::<u8>)?.is_none().then_some(digest));
     }
     Ok(unused)
+}
+
+/// A file's name as someone who reads it would type it. A Mac stores "é" as "e" and an accent, and puts a narrow
+/// no-break space in the name of each screenshot.
+pub fn as_typed(name: &str) -> String {
+    name.nfc().map(|c| if matches!(c, '\u{a0}' | '\u{202f}') { ' ' } else { c }).collect()
 }
 
 /// The path that a link in a reply names, if it is to a file in the machine.

@@ -10,7 +10,8 @@ use crate::ids::{AgentId, ConversationId, UserId};
 use crate::store::Sql;
 
 const MESSAGE_LIMIT: usize = 1 << 20;
-const MOST_FILES: usize = 10;
+pub(super) const MOST_FILES: usize = 10;
+pub(super) const TOO_MANY_FILES: &str = "a message can have at most 10 files";
 
 #[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -39,7 +40,7 @@ impl NewMessage {
             "" if self.files.is_empty() => "the message is empty",
             "!" => "put a command after the !",
             text if text.len() > MESSAGE_LIMIT => "a message can be at most 1 MiB",
-            _ if self.files.len() > MOST_FILES => "a message can have at most 10 files",
+            _ if self.files.len() > MOST_FILES => TOO_MANY_FILES,
             _ if self.key.as_ref().is_some_and(|key| !(1..=64).contains(&key.len())) => "a key has 1 to 64 characters",
             _ => return Ok(self),
         }))

@@ -1,16 +1,16 @@
 //! An agent that starts from a git repository, and what has changed in its working tree. Git runs in the machine.
 
-use ingle_guest::frame::Stream;
-use ingle_guest::protocol::{JobId, JobSpec};
+use std::time::Duration;
+
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use super::tools::Excerpt;
+use super::scripts::Script;
 use super::work_tree::{self, WorkTree};
 use super::{Agent, Agents, Error};
 use crate::gateway::{Binding, Destination, Effect, Pattern, Rule};
 use crate::ids::{Digest, Invalid, random_text, text_type};
-use crate::machine::{self, Guest, JobEvent};
+use crate::machine::{self, Guest};
 
 /// The secret that a repository's token becomes.
 const TOKEN: &str = "GIT_TOKEN";
@@ -70,7 +70,10 @@ impl Agents {
     pub(super) async fn clone_if_wiped(&self, agent: &Agent, guest: &Guest) -> Result<(), machine::Error> {
         let Some(url) = &agent.tuning.repository else { return Ok(()) };
         if self.0.machines.status(&agent.machine).await?.settings.disposable {
-            self.run_script(agent, guest, "clone", &url.command(), 600).await?;
+            let argv = &["bash", "-c", &url.command()];
+            let script =
+                Script { job: "clone", argv, time_limit: Duration::from_secs(600), most_output: work_tree::LONGEST };
+            self.run_script(agent, guest, script).await?;
         }
         Ok(())
     }
@@ -79,40 +82,12 @@ impl Agents {
     pub async fn work_tree(&self, agent: &Agent) -> Result<WorkTree, Error> {
         let guest = self.0.machines.wake(&agent.machine).await?;
         let job = format!("changes-{}", Digest::of(random_text::<16>()).short());
-        match self.run_script(agent, &guest, &job, work_tree::SCRIPT, 60).await? {
-            (output, None) => Ok(work_tree::parse(&output)),
-            (_, Some(complaint)) => Err(Invalid(format!("git could not say what has changed: {complaint}")).into()),
+        let argv = &["bash", "-c", work_tree::SCRIPT];
+        let script = Script { job: &job, argv, time_limit: Duration::from_secs(60), most_output: work_tree::LONGEST };
+        let result = self.run_script(agent, &guest, script).await?;
+        match result.failure {
+            None => Ok(work_tree::parse(&result.output)),
+            Some(complaint) => Err(Invalid(format!("git could not say what has changed: {complaint}")).into()),
         }
-    }
-
-    /// Returns the start of its output, and if it failed, the end of its standard error.
-    async fn run_script(
-        &self,
-        agent: &Agent,
-        guest: &Guest,
-        job: &str,
-        script: &str,
-        seconds: u64,
-    ) -> Result<(Vec<u8>, Option<String>), machine::Error> {
-        let job = JobId::try_from(job.to_owned()).map_err(|_| machine::Error::JobLost)?;
-        let argv = ["bash", "-c", script].map(str::to_owned).into();
-        guest.start(&job, JobSpec { argv, timeout_ms: Some(seconds * 1000), ..JobSpec::default() }).await?;
-        let (mut follower, mut output, mut errors) =
-            (self.0.machines.follow(&agent.machine, &job, 0), Vec::new(), Excerpt::default());
-        let follow = async {
-            while output.len() <= work_tree::LONGEST {
-                match follower.next().await? {
-                    JobEvent::Output(Stream::Main, bytes) => output.extend(bytes),
-                    JobEvent::Output(Stream::Stderr, bytes) => errors.push(&bytes),
-                    JobEvent::Skipped(_) => {}
-                    JobEvent::Exited(exit) => return Ok(exit.code == 0),
-                }
-            }
-            Ok::<_, machine::Error>(guest.kill(&job).await.map(|()| true)?)
-        };
-        let has_worked =
-            tokio::time::timeout(std::time::Duration::from_secs(seconds + 10), follow).await.unwrap_or(Ok(false))?;
-        let complaint = Some(errors.end(500).trim().to_owned()).filter(|words| !words.is_empty());
-        Ok((output, (!has_worked).then(|| complaint.unwrap_or("it took too long".to_owned()))))
     }
 }

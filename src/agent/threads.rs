@@ -3,39 +3,102 @@
 //! A digest of that history finds the conversation that it came from. A history that Ingle has not seen, or has seen
 //! edited, begins a new conversation that quotes it.
 
+use std::convert::Infallible;
+
+use bytes::Bytes;
+
 use super::event::command;
-use super::{Agent, Agents, Conversation, Error, log};
+use super::messages::{MOST_FILES, TOO_MANY_FILES};
+use super::{Agent, Agents, Conversation, Error, NewMessage, log};
 use crate::ids::Digest;
 
-/// Who said what, with OpenAI's words for the roles.
 #[derive(Clone)]
-pub struct History(pub Vec<(String, String)>);
+pub struct History(pub Vec<ChatMessage>);
+
+#[derive(Clone)]
+pub struct ChatMessage {
+    /// In OpenAI's words.
+    pub role: String,
+    pub text: String,
+    pub files: Vec<ChatFile>,
+}
+
+#[derive(Clone)]
+pub struct ChatFile {
+    name: String,
+    content: Bytes,
+    digest: Digest,
+}
+
+impl ChatFile {
+    pub fn new(name: String, content: Vec<u8>) -> Self {
+        Self { name, digest: Digest::of(&content), content: content.into() }
+    }
+}
 
 /// System messages are left out, because clients put the time in them.
-fn thread(history: &[(String, String)]) -> Digest {
-    let spoken: Vec<_> = history.iter().filter(|(role, _)| role == "user" || role == "assistant").collect();
+fn thread(history: &[ChatMessage]) -> Digest {
+    let mut spoken = Vec::new();
+    for message in history.iter().filter(|message| message.role == "user" || message.role == "assistant") {
+        let mut fields = vec![message.role.as_str(), message.text.as_str()];
+        fields.extend(message.files.iter().map(|file| file.digest.as_str()));
+        spoken.push(fields);
+    }
     Digest::of(serde_json::json!(spoken).to_string())
 }
 
 impl Agents {
     /// Sends the history's last message.
     pub async fn continue_history(&self, agent: &Agent, History(history): &History) -> Result<Conversation, Error> {
-        let Some(((_, text), earlier)) =
-            history.split_last().filter(|((role, text), _)| role == "user" && !text.is_empty())
-        else {
+        let is_sendable = |last: &ChatMessage| last.role == "user" && !(last.text.is_empty() && last.files.is_empty());
+        let Some((last, earlier)) = history.split_last().filter(|(last, _)| is_sendable(last)) else {
             return Err(Error::Invalid("the last message must be the user's, and not empty"));
         };
-        if earlier.iter().any(|(role, _)| role == "assistant")
+        if last.files.len() > MOST_FILES {
+            return Err(Error::Invalid(TOO_MANY_FILES));
+        }
+        let mut message = NewMessage::from(last.text.as_str());
+        for file in &last.files {
+            message.files.push(self.upload_from_chat(agent, file).await?);
+        }
+        if earlier.iter().any(|message| message.role == "assistant")
             && let Some(conversation) = self.take_thread(agent, thread(earlier)).await?
         {
-            return self.send(&agent.owner, &conversation, text.as_str().into()).await;
+            return self.send(&agent.owner, &conversation, message).await;
         }
-        if earlier.is_empty() || command(text).is_some() {
-            return self.begin(agent, text.as_str().into()).await;
+        if earlier.is_empty() || command(&last.text).is_some() {
+            return self.begin(agent, message).await;
         }
-        let quoted: String = earlier.iter().map(|(role, text)| format!("{role}: {text}\n\n")).collect();
-        let message = format!("[Earlier, in the user's chat client:]\n{quoted}[Their new message:]\n{text}");
-        self.begin_titled(agent, message.as_str().into(), text).await
+
+        let title = if last.text.is_empty() { message.files.join(", ") } else { last.text.clone() };
+        // The latest of the earlier files come along, as far as there is room.
+        let earlier_files: usize = earlier.iter().map(|message| message.files.len()).sum();
+        let mut to_leave_out = earlier_files.saturating_sub(MOST_FILES - last.files.len());
+        let mut names = Vec::new();
+        let mut quoted = String::new();
+        for ChatMessage { role, text, files } in earlier {
+            quoted += &format!("{role}: {text}\n");
+            for file in files {
+                if to_leave_out > 0 {
+                    to_leave_out -= 1;
+                    quoted += "[With a file that is left out.]\n";
+                } else {
+                    let name = self.upload_from_chat(agent, file).await?;
+                    quoted += &format!("[With {name}.]\n");
+                    names.push(name);
+                }
+            }
+            quoted.push('\n');
+        }
+        message.files.splice(..0, names);
+        message.text = format!("[Earlier, in the user's chat client:]\n{quoted}[Their new message:]\n{}", last.text);
+        self.begin_titled(agent, message, &title).await
+    }
+
+    /// Returns the name that the upload was given.
+    async fn upload_from_chat(&self, agent: &Agent, file: &ChatFile) -> Result<String, Error> {
+        let content = futures_util::stream::iter([Ok::<_, Infallible>(file.content.clone())]);
+        Ok(self.upload(agent, &file.name, content).await?.name().to_owned())
     }
 
     /// Notes what the client will send before its next message. With no reply, that is what it sent before this one.
@@ -47,7 +110,10 @@ impl Agents {
         reply: Option<&str>,
     ) -> Result<(), Error> {
         match reply {
-            Some(reply) => history.push(("assistant".to_owned(), reply.trim().to_owned())),
+            Some(reply) => {
+                let text = reply.trim().to_owned();
+                history.push(ChatMessage { role: "assistant".to_owned(), text, files: Vec::new() });
+            }
             None => drop(history.pop()),
         }
         let (owner, id, thread) = (agent.owner.clone(), conversation.id.clone(), thread(&history));

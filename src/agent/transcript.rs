@@ -102,7 +102,7 @@ fn escaped(text: &str) -> String {
 }
 
 /// In a fence that nothing in it can close.
-fn fenced(text: &str) -> String {
+pub(super) fn fenced(text: &str) -> String {
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
     format!("{fence}\n{}\n{fence}", text.trim_end())
 }

@@ -48,7 +48,7 @@ impl Agents {
         Ok(file)
     }
 
-    /// Gives an upload a smaller picture, for pages and the model. The machine still gets the file itself.
+    /// Gives an upload a smaller picture, for pages. The model gets it only if the machine can't convert the file itself.
     pub async fn upload_preview<E>(
         &self,
         agent: &Agent,
@@ -107,6 +107,7 @@ fn expire(db: &Connection, agent: &AgentId) -> rusqlite::Result<Vec<Digest>> {
 fn tamed(name: &str) -> (String, String) {
     let is_hidden = |c: &char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let name: String = name.rsplit(['/', '\\']).next().unwrap_or_default().chars().filter(|c| !is_hidden(c)).collect();
+    let name = files::as_typed(&name);
     let name = Some(name.trim()).filter(|name| !name.trim_matches('.').is_empty()).unwrap_or("file");
     let dot = name.strip_suffix(".tar.gz").map(str::len).or(name.rfind('.'));
     let (stem, ending) = name.split_at(dot.filter(|dot| *dot > 0 && name.len() - dot <= 16).unwrap_or(name.len()));
@@ -120,6 +121,7 @@ mod tests {
         for (given, stem, ending) in [
             ("../../etc/passwd", "passwd", ""),
             ("C:\\photos\\été 1.JPG", "été 1", ".JPG"),
+            ("e\u{301}te\u{301} 9.41\u{202f}AM.png", "été 9.41 AM", ".png"),
             ("..", "file", ""),
             (".env", ".env", ""),
             ("site.tar.gz", "site", ".tar.gz"),

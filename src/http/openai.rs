@@ -3,12 +3,13 @@
 use std::convert::Infallible;
 
 use async_stream::{stream, try_stream};
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use base64::Engine;
 use futures_util::{Stream, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,15 +17,18 @@ use serde_json::{Value, json};
 use super::Services;
 use super::problem::{Problem, Result, dress};
 use crate::agent::event::Outcome;
-use crate::agent::{Agent, Agents, AnswerPiece, Conversation, Ending, History};
+use crate::agent::{Agent, Agents, AnswerPiece, ChatFile, ChatMessage, Conversation, Ending, History};
 use crate::auth::User;
 use crate::model::Stop;
+
+/// A client sends all of a conversation's pictures again with each message, in base64.
+const BODY_LIMIT: usize = 32 << 20;
 
 pub fn router() -> Router<Services> {
     Router::new()
         .route("/models", get(models))
         .route("/models/{agent}", get(async |user: User, agent: Agent| Json(as_model(&user, &agent))))
-        .route("/chat/completions", post(complete))
+        .route("/chat/completions", post(complete).layer(DefaultBodyLimit::max(BODY_LIMIT)))
 }
 
 pub async fn dress_error(response: Response) -> Response {
@@ -70,8 +74,7 @@ enum Piece {
 
 async fn complete(State(agents): State<Agents>, user: User, Json(request): Json<Request>) -> Result<Response> {
     let agent = agents.find(&user.id, &request.model).await?;
-    let said = request.messages.into_iter().map(|message| Ok((message.role, text(&message.content)?)));
-    let history = History(said.collect::<Result<_>>()?);
+    let history = History(request.messages.into_iter().map(chat_message).collect::<Result<_>>()?);
     let conversation = agents.continue_history(&agent, &history).await?;
 
     let id = format!("chatcmpl-{}-{}", conversation.id, conversation.last_seq);
@@ -115,10 +118,43 @@ async fn complete(State(agents): State<Agents>, user: User, Json(request): Json<
         .into_response())
 }
 
-fn text(content: &Value) -> Result<String> {
-    let Value::Array(parts) = content else { return Ok(content.as_str().unwrap_or_default().trim().to_owned()) };
-    let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
-    Ok(texts.ok_or_else(|| Problem::invalid("only text can be sent here"))?.join("\n").trim().to_owned())
+fn chat_message(Message { role, content }: Message) -> Result<ChatMessage> {
+    let mut texts = Vec::from_iter(content.as_str());
+    let mut files = Vec::new();
+    for part in content.as_array().into_iter().flatten() {
+        if let Some(text) = part["text"].as_str() {
+            texts.push(text);
+        } else if let Some(url) = part["image_url"]["url"].as_str().or(part["image_url"].as_str()) {
+            let (media_type, content) = decode_data_url(url)?;
+            let ending = media_type.strip_prefix("image/").map_or("png", |kind| kind.trim_end_matches("+xml"));
+            files.push(ChatFile::new(format!("picture.{ending}"), content));
+        } else if let Some(data) = part["file"]["file_data"].as_str() {
+            let content = if data.starts_with("data:") { decode_data_url(data)?.1 } else { decode_base64(data)? };
+            files.push(ChatFile::new(part["file"]["filename"].as_str().unwrap_or("file").to_owned(), content));
+        } else {
+            return Err(Problem::invalid(
+                "a message can have only text, `image_url` parts, and `file` parts with `file_data`",
+            ));
+        }
+    }
+    Ok(ChatMessage { role, text: texts.join("\n").trim().to_owned(), files })
+}
+
+/// Returns its media type and its content.
+fn decode_data_url(url: &str) -> Result<(&str, Vec<u8>)> {
+    let Some((header, data)) = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) else {
+        return Err(Problem::invalid(
+            "send the file itself, as a data: URL in base64. Ingle does not fetch it from an address",
+        ));
+    };
+    Ok((header.split(';').next().unwrap_or_default(), decode_base64(data)?))
+}
+
+fn decode_base64(data: &str) -> Result<Vec<u8>> {
+    // The `base64` command breaks its output into lines.
+    let data: String = data.split_ascii_whitespace().collect();
+    let decoded = base64::prelude::BASE64_STANDARD_NO_PAD.decode(data.trim_end_matches('='));
+    decoded.map_err(|_| Problem::invalid("a file's data is not valid base64"))
 }
 
 /// Ends with [`Piece::End`], or with an error.

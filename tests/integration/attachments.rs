@@ -1,13 +1,19 @@
 //! Files into a conversation, and out of it.
 
+use base64::Engine;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::model::{KINDS, bash, say};
 use crate::support::*;
 
-const PNG: &[u8] = b"\x89PNG\r\n\x1a\n a picture";
-const PNG_IN_BASE64: &str = "iVBORw0KGgogYSBwaWN0dXJl";
+/// One transparent pixel.
+const PNG_IN_BASE64: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg==";
+
+fn png() -> Vec<u8> {
+    base64::prelude::BASE64_STANDARD.decode(PNG_IN_BASE64).unwrap()
+}
 
 async fn upload(server: &Server, query: &str, content: impl Into<reqwest::Body>) -> (u16, Value) {
     let response =
@@ -24,10 +30,13 @@ async fn files_reach_the_machine_before_the_model_and_pictures_reach_a_model_tha
     for kind in KINDS {
         let (server, model) = Server::with_model(kind).await;
         let paths = ["a photo.png", "notes.txt"].map(|name| server.scratch().join(name).display().to_string());
-        paths.iter().zip([PNG, b"Some notes"]).for_each(|(path, content)| std::fs::write(path, content).unwrap());
-        model.script([bash("cat uploads/notes.txt"), say("Seen."), say("Not seen.")]);
+        paths
+            .iter()
+            .zip([png(), b"Some notes".into()])
+            .for_each(|(path, content)| std::fs::write(path, content).unwrap());
+        model.script([bash("rev uploads/notes.txt"), say("Seen."), say("Not seen.")]);
         server.cli(&["ask", "ada", "Look", "--attach", &paths[0], "--attach", &paths[1]]).await.ok();
-        for part in [PNG_IN_BASE64, "/workspace/uploads/a photo.png", "Some notes"] {
+        for part in [PNG_IN_BASE64, "/workspace/uploads/a photo.png", "Some notes", "seton emoS"] {
             assert_has(model.last_request(), part);
         }
 
@@ -39,16 +48,19 @@ async fn files_reach_the_machine_before_the_model_and_pictures_reach_a_model_tha
 }
 
 #[tokio::test]
-async fn a_large_photo_goes_to_the_machine_whole_and_to_the_model_as_its_preview() {
+async fn a_photo_that_the_machine_cannot_convert_goes_there_whole_and_to_the_model_as_its_preview() {
     let (server, model) = Server::with_model("anthropic").await;
-    assert_eq!(upload(&server, "name=big.png", [PNG, &vec![0; 5_000_000]].concat()).await.1["picture"], Value::Null);
+    assert_eq!(
+        upload(&server, "name=big.png", [&png()[..8], &vec![0; 5_000_000]].concat()).await.1["picture"],
+        Value::Null
+    );
     assert_eq!(upload(&server, "name=big.png&preview=true", "<svg/>").await.0, 422);
-    assert_eq!(upload(&server, "name=big.png&preview=true", PNG).await.0, 201);
+    assert_eq!(upload(&server, "name=big.png&preview=true", png()).await.0, 201);
     model.script([say("Seen.")]);
     let sent = server.post("/agents/ada/conversations", json!({"text": "", "files": ["big.png"]})).await;
     server.settled(&format!("/conversations/{}", sent["conversation"].as_str().unwrap())).await.reply();
     assert!(model.last_request().contains(PNG_IN_BASE64) && model.last_request().len() < 20_000);
-    assert_eq!(server.sh("stat -c %s uploads/big.png").await.ok(), "5000018\n");
+    assert_eq!(server.sh("stat -c %s uploads/big.png").await.ok(), "5000008\n");
 }
 
 #[tokio::test]
@@ -124,7 +136,7 @@ async fn what_a_reply_links_to_is_kept_as_it_was_can_never_run_and_goes_with_its
     let copy = server.api(Method::GET, &format!("{conversation}/files/{}", shown[0]["digest"].as_str().unwrap()));
     assert_eq!(
         (&copy.send().await.unwrap().bytes().await.unwrap()[..], &server.machine().await["state"]),
-        (PNG, &json!("off"))
+        (&png()[..], &json!("off"))
     );
     server.expect(Method::DELETE, &conversation, Value::Null).await;
     assert_eq!(stored_files(&server), 0);

@@ -19,6 +19,7 @@ mod console;
 mod conversations;
 mod crashes;
 mod devices;
+mod documents;
 mod egress;
 mod faults;
 mod fuzz;

@@ -41,6 +41,21 @@ async fn changes_to_files_in_one_reply_happen_in_order() {
 }
 
 #[tokio::test]
+async fn files_from_a_mac_or_windows_are_found_by_the_names_that_they_seem_to_have_and_read() {
+    let (server, model) = Server::with_model("anthropic").await;
+    let (folder, cafe, shot) = ("e\u{301}te\u{301}", "cafe\u{301}", "9.41\u{202f}AM.txt");
+    server.sh(&format!(r"mkdir {folder}; cd {folder}; echo one >{cafe}; printf '\xff\xfeh\0i\0' >{shot}")).await.ok();
+    model.script([
+        call("edit", json!({"path": "été/café", "old_text": "one", "new_text": "two"}))
+            .and("write", json!({"path": "/workspace/été/new", "content": "three"}))
+            .and("read", json!({"path": "été/9.41 AM.txt"})),
+        say("Seen."),
+    ]);
+    assert_eq!(server.turn("Go").await.1.results()[2], "hi\n[The file is UTF-16LE, not UTF-8.]");
+    assert_eq!(server.sh(&format!("ls; cat {folder}/caf* {folder}/new")).await.ok(), format!("{folder}\ntwo\nthree"));
+}
+
+#[tokio::test]
 async fn long_output_is_cut_in_the_middle_and_kept_whole_in_a_file() {
     let (server, results) = results(bash("seq 100000")).await;
     let text = &results[0];

@@ -8,7 +8,7 @@ import { toast } from "./net.js";
 
 const MOST = 10;
 const LARGEST = 100_000_000;
-/** Models scale a larger picture down themselves. */
+/** As in the machine's converter. */
 const LONGEST_SIDE = 1568;
 
 const list = element("#attached");
@@ -39,7 +39,8 @@ function change(next) {
 }
 
 /**
- * For a photo that is large, or in a format that models don't take.
+ * A copy to show in the conversation, for a photo that is large or in a format that not every browser takes.
+ * The model gets it only if the agent's machine can't convert the photo itself.
  * @param {File} file
  * @returns {Promise<Blob | undefined>}
  */

@@ -1,9 +1,8 @@
-//! Files between a conversation and its machine: the user's go in, and those that a reply links to come out.
+//! The files that a reply links to, copied out of the machine.
 
 use pulldown_cmark::{Event, Options, Parser, Tag};
-use tokio_util::io::ReaderStream;
 
-use super::{Failed, Workbench};
+use super::Workbench;
 use crate::agent::event::{Body, SharedFile};
 use crate::agent::{Error, path_in_machine};
 use crate::machine::{self, Guest};
@@ -13,20 +12,6 @@ const MOST_SHOWN: usize = 8;
 const LARGEST_SHOWN: u64 = 25_000_000;
 
 impl Workbench<'_> {
-    /// Safe to repeat. `None` if the user stopped it.
-    pub async fn put_in(&self, files: &[SharedFile]) -> Option<Result<(), String>> {
-        let put = async {
-            let guest = self.guest().await?;
-            for file in files {
-                let stored = self.agents.open_file(&self.agent.id, file).await.map_err(Error::from)?;
-                guest.write_file(&file.path, ReaderStream::with_capacity(stored.content, 64 << 10)).await?;
-            }
-            Ok(())
-        };
-        let outcome = self.stop.run_until_cancelled(put).await.filter(|_| !self.stop.is_cancelled())?;
-        Some(outcome.map_err(|Failed(why)| why.trim_start_matches("Error: ").to_owned()))
-    }
-
     /// Copies what a reply links to, so that it can be seen while the machine sleeps, and after the file has changed.
     pub async fn take_out(&self, reply: &str) -> Vec<Body> {
         let mut links: Vec<(String, bool)> = Vec::new();

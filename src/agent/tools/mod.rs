@@ -1,5 +1,6 @@
 //! The tools that a model can call, and what runs them.
 
+mod attachments;
 mod bash;
 mod browser;
 pub(super) mod command;
@@ -7,15 +8,19 @@ mod excerpt;
 mod files;
 mod handover;
 mod history;
+mod lines;
 mod mcp;
 mod memory;
 mod notify;
+mod paths;
 mod preview;
 mod readable;
 mod registry;
+mod replace;
 mod schedule;
 mod secrets;
 mod task;
+mod view;
 mod web;
 
 use serde::de::DeserializeOwned;
@@ -167,8 +172,7 @@ impl Workbench<'_> {
             Err(Failed(text)) => ToolResult { call: seq, text, is_error: true, image: None, diffs: Vec::new() },
         };
         if matches!(call.asked_by, Asker::Model(_)) {
-            // At four bytes to a token, a seventh of the window.
-            excerpt::fit(&mut result.text, self.window as usize * 4 / 7);
+            excerpt::fit(&mut result.text, self.longest_result());
         }
         if call.name == "bash" {
             self.explain_refusals(&running, &mut result.text).await;
@@ -178,6 +182,11 @@ impl Workbench<'_> {
         }
         add_notes(&mut result.text, self.agents.0.remarks.take(&self.agent.id));
         result
+    }
+
+    /// In bytes. At four bytes to a token, this is a seventh of the window.
+    fn longest_result(&self) -> usize {
+        self.window as usize * 4 / 7
     }
 
     async fn dispatch(

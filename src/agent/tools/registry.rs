@@ -81,11 +81,12 @@ static GENERAL: [Tool; 20] = [
     },
     Tool {
         name: "read",
-        description: "Read a text file, or look at an image (PNG, JPEG, GIF or WebP).",
+        description: "Read a text file, PDF, docx or xlsx, or look at a picture.",
         parameters: &[
             PATH,
             optional("offset", Kind::Integer, "The first line, from 1"),
             optional("limit", Kind::Integer, "How many lines"),
+            optional("page", Kind::Integer, "To see just this page of a PDF or a long picture"),
         ],
         work: Work::Read,
     },
@@ -130,7 +131,7 @@ static GENERAL: [Tool; 20] = [
     },
     Tool {
         name: "web_fetch",
-        description: "Read a web page as text, with its links. For files, and for requests that need a secret, use curl.",
+        description: "Read a web page or a PDF as text. For other files, and for requests that need a secret, use curl.",
         parameters: &[
             required("url", Kind::Text, "An http or https address"),
             optional("offset", Kind::Integer, "Start this many bytes into the text"),

@@ -5,8 +5,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Failed, excerpt, parse, readable};
+use crate::agent::converter::{self, ReadError};
 use crate::agent::{Agent, Agents};
 use crate::gateway::{Fetched, Hit, Initiative};
+use crate::ids::Digest;
+use crate::text;
+
+const MOST_FETCHED: usize = 8 << 20;
+const LONGEST_PDF_TEXT: usize = 32 << 20;
 
 #[derive(Deserialize)]
 struct Fetch {
@@ -26,10 +32,15 @@ pub async fn fetch(agents: &Agents, agent: &Agent, arguments: Value) -> Result<S
         format!("https://{url}")
     };
     let url = url.parse().map_err(|error| Failed(format!("Error: that is not a web address: {error}.")))?;
-    let fetched = agents.0.gateway.fetch(&agent.machine, url, Initiative::Agent, 8 << 20).await.map_err(Failed)?;
+    let fetched = agents.0.gateway.fetch(&agent.machine, url, Initiative::Agent, MOST_FETCHED).await.map_err(Failed)?;
     let (status, is_cut) = (fetched.status, fetched.is_cut);
-    let text =
-        tokio::task::spawn_blocking(move || text_of(&fetched, raw)).await.map_err(|error| Failed(error.to_string()))?;
+    let text = if status.is_success() && converter::is_pdf(&fetched.content, fetched.content_type.contains("pdf")) {
+        text_of_pdf(agents, agent, fetched)
+            .await
+            .map_err(|error| Failed(format!("Error: the PDF could not be read: {error}.")))
+    } else {
+        tokio::task::spawn_blocking(move || text_of(&fetched, raw)).await.map_err(|error| Failed(error.to_string()))?
+    };
     if !status.is_success() {
         let text = text.unwrap_or_default();
         return Err(Failed(format!("Error: HTTP {status}.\n{}", &text[..text.floor_char_boundary(1000)])));
@@ -47,6 +58,27 @@ pub async fn fetch(agents: &Agents, agent: &Agent, arguments: Value) -> Result<S
     })
 }
 
+/// The PDF is saved in the machine, and converted there.
+async fn text_of_pdf(agents: &Agents, agent: &Agent, fetched: Fetched) -> Result<String, ReadError> {
+    if fetched.is_cut {
+        return Err(ReadError::Unreadable("it is over 8 MiB. Download it with curl, and `read` the file".to_owned()));
+    }
+    let guest = agents.0.machines.wake(&agent.machine).await?;
+    let path = format!("/tmp/fetched/{}.pdf", Digest::of(fetched.url.as_str()).short());
+    guest.write_whole(&path, fetched.content.into()).await?;
+    let converted = agents.convert(agent, &guest, &path, None, 0).await?;
+
+    let mut about = format!("This is {}, saved as {path}.", converted.summary);
+    if let Some(page) = converted.next_page {
+        about += &format!(" It has pages that are pictures: `read` that file with page {page} to see the first.");
+    }
+    let Some(text_file) = converted.text_file else { return Ok(format!("[{about}]")) };
+    let Some(text) = guest.read_file(&text_file).await?.collect(LONGEST_PDF_TEXT).await? else {
+        return Err(ReadError::Unreadable(format!("its text is over 32 MiB. `read` {path} in parts")));
+    };
+    Ok(format!("[{about}]\n{}", excerpt::readable(&text)))
+}
+
 fn text_of(Fetched { url, content_type, content, .. }: &Fetched, raw: bool) -> Result<String, Failed> {
     let start = String::from_utf8_lossy(&content[..content.len().min(2048)]).to_lowercase();
     let kind = content_type.to_lowercase();
@@ -62,18 +94,21 @@ fn text_of(Fetched { url, content_type, content, .. }: &Fetched, raw: bool) -> R
     };
     // A page that could be read as far as its own declaration is not in UTF-16, whatever that says.
     let declared = charset(&kind).or_else(|| charset(&start).filter(|_| is_html).map(Encoding::output_encoding));
-    let guess = || match str::from_utf8(content) {
-        Err(error) if error.error_len().is_some() => encoding_rs::WINDOWS_1252,
-        _ => encoding_rs::UTF_8,
-    };
-    let (text, ..) = declared.unwrap_or_else(guess).decode(content);
+    let decoded = text::decode(content, declared);
+    let text = decoded.text;
     let is_binary =
         ["image/", "audio/", "video/", "font/", "application/pdf"].iter().any(|start| kind.starts_with(start));
     if is_binary && !kind.contains("xml") || text.chars().take(2048).any(|c| c == '\0') {
         let kind: String = kind.chars().take(60).collect();
         return Err(Failed(format!("Error: it is not text ({kind}). Download it with curl.")));
     }
-    Ok(excerpt::readable(if is_html && !raw { readable::page(&text, url) } else { text.into_owned() }.as_bytes()))
+    let text = if is_html && !raw { readable::page(&text, url) } else { text.into_owned() };
+    let text = excerpt::readable(text.as_bytes());
+    if decoded.is_lossy {
+        let encoding = decoded.encoding.name();
+        return Ok(format!("[The page is not valid {encoding}, so some characters are shown as \u{fffd}.]\n{text}"));
+    }
+    Ok(text)
 }
 
 #[derive(Deserialize)]
@@ -107,7 +142,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_page_is_read_in_the_encoding_that_it_names_or_seems_to_have() {
+    fn a_page_is_read_in_the_encoding_that_it_names_or_else_as_utf8() {
         let read = |content_type: &str, content: &[u8]| {
             let (url, status) = ("https://example.com".parse().unwrap(), hyper::StatusCode::OK);
             let fetched = Fetched {
@@ -122,7 +157,11 @@ mod tests {
         };
         assert_eq!(read("text/plain; charset=Shift_JIS", b"\x93\xfa\x96\x7b").unwrap(), "日本");
         assert_eq!(read("text/html", b"<meta charset='koi8-r'>\xc4\xc1").unwrap(), "да");
-        assert_eq!(read("text/html", b"caf\xe9 noir").unwrap(), "café noir");
+        assert_eq!(read("text/html; charset=iso-8859-1", b"caf\xe9 noir").unwrap(), "café noir");
+        assert_eq!(
+            read("text/html", b"caf\xc3\xa9 \x92").unwrap(),
+            "[The page is not valid UTF-8, so some characters are shown as \u{fffd}.]\ncafé \u{fffd}"
+        );
         assert_eq!(read("text/plain", b"\xff\xfeh\0i\0").unwrap(), "hi");
         assert!(read("application/zip", b"PK\x03\x04\0").unwrap_err().contains("not text"));
     }

@@ -77,8 +77,9 @@ impl Turn {
                     turn.append(vec![Body::ToolCall(tools::user_command(message, &command))]).await?;
                 }
                 Step::Deliver(message, files) => {
-                    if let Some(outcome) = turn.bench(&turn.origin()).put_in(&files).await {
-                        turn.append(vec![Body::Delivered { message, error: outcome.err() }]).await?;
+                    let events = turn.bench(&turn.origin()).deliver(message, &files).await;
+                    if !events.is_empty() {
+                        turn.append(events).await?;
                     }
                 }
                 Step::Withdraw => turn.write(approval::withdraw).await?,

@@ -25,7 +25,8 @@ pub fn routes() -> OpenApiRouter<Services> {
 #[into_params(parameter_in = Query)]
 pub(in crate::http) struct Uploading {
     name: String,
-    /// The body is a smaller picture of the upload that was given this name, for pages and the model.
+    /// The body is a smaller picture of the upload that was given this name, for pages. The model gets it only if the
+    /// machine can't convert the upload.
     preview: Option<bool>,
 }
 

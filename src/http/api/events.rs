@@ -144,7 +144,7 @@ impl From<Event> for EventView {
     fn from(Event { seq, at, body }: Event) -> Self {
         let body = match body {
             Body::Message { text, files, key } => EventBody::Message { text, files, key },
-            Body::Delivered { message, error } => EventBody::Delivered { message, error },
+            Body::Delivered { message, error, .. } => EventBody::Delivered { message, error },
             Body::Shown { files } => EventBody::Shown { files },
             Body::Notified { text } => EventBody::Notified { text },
             Body::Reply { reply, .. } => EventBody::Reply {
