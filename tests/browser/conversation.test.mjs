@@ -47,7 +47,7 @@ test("an image that the agent read is shown from Ingle's own store", async (t) =
   await send("Look");
   await reaches("idle");
   await page.locator(".tool summary").tap();
-  await page.waitForFunction(() => document.querySelector(".tool img").naturalWidth === 780);
+  await page.waitForFunction(() => document.querySelector(".tool img").naturalHeight === 1568);
 });
 
 test("a conversation works with no JavaScript", async (t) => {

@@ -9,7 +9,7 @@ import { on } from "./stream.js";
 /**
  * @typedef {object} Attachment
  * @property {File} file
- * @property {Blob} [preview] A smaller picture, for the model.
+ * @property {Blob} [preview] A smaller picture, to show in the conversation.
  * @property {string} [uploadedAs]
  *
  * @typedef {object} Letter
