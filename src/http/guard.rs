@@ -116,12 +116,26 @@ fn is_cross_site(request: &Request, public_url: &PublicUrl) -> bool {
     let header = |name| header(request.headers(), name);
     match (header("sec-fetch-site"), header("origin")) {
         (Some("same-origin" | "none"), _) | (None, None) => false,
-        (Some(_), _) => !(request.method().is_safe() && header("sec-fetch-dest") == Some("document")),
+        (Some(_), _) => !is_followed_link(request),
         // Browsers send no fetch metadata over plain HTTP, but they do name the origin of anything that could change things.
         (None, Some(origin)) => {
             origin != public_url.to_string()
                 && origin.split_once("://").is_none_or(|(_, host)| Some(host) != header("host"))
         }
+    }
+}
+
+/// Whether the browser is opening this address as a page of its own, and not in a frame or for a script.
+fn is_followed_link(request: &Request) -> bool {
+    if !request.method().is_safe() {
+        return false;
+    }
+    match header(request.headers(), "sec-fetch-dest") {
+        Some("document") => true,
+        // A navigation that the service worker passes on loses its destination and keeps its mode. No script can make a
+        // request with that mode, and the worker passes on no frame's navigation.
+        Some("empty") => header(request.headers(), "sec-fetch-mode") == Some("navigate"),
+        _ => false,
     }
 }
 

@@ -70,6 +70,91 @@ test("it can be installed, is read offline, sends what was written there once, a
   assert.deepEqual(await page.evaluate(async () => [localStorage.length, await caches.has("pages")]), [0, false]);
 });
 
+test("a link from another site or port opens the installed app, and a frame or a form there is refused", async (t) => {
+  const { server, page, tap, see } = await setUpAgent(t);
+  await page.waitForFunction(() => navigator.serviceWorker.controller);
+  const address = `${server.origin}/agents/Ada`;
+  const html = `<a href="${address}">Open Ingle</a> <iframe src="${address}?framed"></iframe>
+    <form method="post" action="${address}"><button name="text" value="!true">Post</button></form>`;
+  const site = createServer((_, answer) => answer.writeHead(200, { "content-type": "text/html" }).end(html)).listen(0, "127.0.0.1");
+  await once(site, "listening");
+  t.after(() => site.close().closeAllConnections());
+
+  // Ingle is at localhost, so the first is another port of the same site, and the second is another site.
+  for (const host of ["localhost", "127.0.0.1"]) {
+    const elsewhere = `http://${host}:${site.address().port}`;
+    const [framed] = await Promise.all([page.waitForResponse(`${address}?framed`), page.goto(elsewhere)]);
+    assert.equal(framed.status(), 403);
+
+    const [linked] = await Promise.all([page.waitForResponse(address), tap("Open Ingle")]);
+    assert.deepEqual([linked.status(), linked.fromServiceWorker()], [200, true]);
+    await page.getByLabel("Message").waitFor();
+
+    await page.goto(elsewhere);
+    await tap("Post");
+    await see("came from another site");
+  }
+});
+
+test("messages and files are kept and sent after the system has closed the database, or while it will not open", async (t) => {
+  const { model, server, context, page, faults, look, see, reaches, send, said } = await setUpAgent(t);
+  await model.script({ text: "One." }, { text: "Two." }, { text: "Three." }, { text: "Four." });
+  await send("First");
+  await see("One.");
+  await reaches("idle");
+  await isKept(page, "One.");
+
+  // As iOS does to an app in the background. After some closings, it also refuses to open the database again.
+  await page.addInitScript(() => {
+    const { open } = IDBFactory.prototype;
+    window.connections = [];
+    IDBFactory.prototype.open = function (name) {
+      if (window.isDatabaseLost) throw new DOMException("Connection to Indexed Database server lost.", "UnknownError");
+      const opening = open.call(this, name);
+      opening.addEventListener("success", () => window.connections.push(opening.result));
+      return opening;
+    };
+  });
+  const closeDatabase = async ({ isLost }) => {
+    await page.waitForFunction(() => window.connections.length > 0);
+    await page.evaluate((lost) => {
+      window.isDatabaseLost = lost;
+      for (const connection of window.connections) connection.close();
+    }, isLost);
+  };
+  const keptFiles = () => page.evaluate(async () => (await import(`/static/${document.documentElement.dataset.version}/database.js`)).keptUnder("files").then((all) => all.length));
+  await page.reload();
+
+  await closeDatabase({ isLost: false });
+  await page.locator("#composer [type=file]").setInputFiles({ name: "list.txt", mimeType: "text/plain", buffer: Buffer.from("eggs") });
+  await until("the file is kept", async () => (await keptFiles()) === 1);
+  await page.reload();
+  await page.getByLabel("Remove list.txt").waitFor();
+  await closeDatabase({ isLost: false });
+  await send("Second");
+  await see("Two.");
+  await reaches("idle");
+  assert.equal(server.cli(["exec", "Ada", "--", "cat", "uploads/list.txt"]), "eggs");
+
+  await closeDatabase({ isLost: true });
+  await send("Third");
+  await see("Three.");
+  await reaches("idle");
+  await context.setOffline(true);
+  await send("Fourth");
+  await see("Stay on this page");
+  await look("unsaved");
+
+  // What waited in the page is saved once the database is back, and so outlasts a reload.
+  await page.evaluate(() => (window.isDatabaseLost = false));
+  await page.evaluate(() => document.dispatchEvent(new Event("visibilitychange")));
+  await page.getByText("Stay on this page").waitFor({ state: "detached" });
+  await page.reload();
+  await context.setOffline(false);
+  await see("Four.");
+  assert.deepEqual([await said(), faults], [["First", "One.", "Second", "Two.", "Third", "Three.", "Fourth", "Four."], []]);
+});
+
 test("two devices stay in step, through a lock screen and a restart", async (t) => {
   const one = await setUpAgent(t);
   const { model, server } = one;

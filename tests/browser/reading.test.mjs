@@ -82,7 +82,7 @@ test("a photo and a file go in, a chart comes out, and an edit opens to its diff
   const table = { name: "meter readings.csv", mimeType: "text/csv", buffer: Buffer.from("month,kwh\nmay,210\njune,1800\n") };
   await page.getByLabel("Attach").setInputFiles([{ name: "meter.png", mimeType: "image/png", buffer: photo }, table]);
   await page.getByLabel("Remove meter readings.csv").waitFor();
-  await until("they are kept", () => page.evaluate(async () => (await (await import(`/static/${document.documentElement.dataset.version}/kept.js`)).keptUnder("files")).length));
+  await until("they are kept", () => page.evaluate(async () => (await (await import(`/static/${document.documentElement.dataset.version}/database.js`)).keptUnder("files")).length));
   await page.reload();
   await page.getByLabel("Remove meter.png").waitFor();
   await look("attaching");

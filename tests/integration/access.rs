@@ -42,6 +42,9 @@ async fn a_link_is_spent_by_its_button_and_not_by_a_look_and_the_session_lasts()
 async fn another_site_can_link_to_ingle_and_do_nothing_else() {
     let server = Server::with_agent().await;
     let cookie = server.sign_in("admin").await;
+    let from_another_port = |mode, destination| {
+        [("sec-fetch-site", "same-site"), ("sec-fetch-mode", mode), ("sec-fetch-dest", destination)]
+    };
     for (method, headers, status) in [
         (Method::POST, &[("sec-fetch-site", "cross-site"), ("sec-fetch-dest", "document")][..], 403),
         (Method::POST, &[("sec-fetch-site", "same-site")], 403),
@@ -49,6 +52,10 @@ async fn another_site_can_link_to_ingle_and_do_nothing_else() {
         (Method::POST, &[("origin", "null")], 403),
         (Method::GET, &[("sec-fetch-site", "cross-site"), ("sec-fetch-dest", "image")], 403),
         (Method::GET, &[("sec-fetch-site", "cross-site"), ("sec-fetch-dest", "document")], 200),
+        (Method::GET, &from_another_port("navigate", "empty"), 200),
+        (Method::POST, &from_another_port("navigate", "empty"), 403),
+        (Method::GET, &from_another_port("no-cors", "empty"), 403),
+        (Method::GET, &from_another_port("navigate", "iframe"), 403),
         (Method::POST, &[("sec-fetch-site", "same-origin")], 303),
         (Method::POST, &[("origin", &server.url)], 303),
     ] {

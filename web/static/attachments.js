@@ -1,7 +1,7 @@
 // The files that wait in the composer. Like its text, they are kept until they are sent.
 
+import { keep, keptUnder } from "./database.js";
 import { element, make } from "./dom.js";
-import { keep, keptUnder } from "./kept.js";
 import { toast } from "./net.js";
 
 /** @typedef {import("./outbox.js").Attachment} Attachment */

@@ -1,8 +1,9 @@
 // Messages that have been written and not yet acknowledged. They are kept on the device, and sent in order from whichever
 // page is open. Each has a key, so one that is sent twice is stored once.
 
+import { isUnsaved, keep, keptUnder } from "./database.js";
 import { make } from "./dom.js";
-import { greet, keep, keptUnder } from "./kept.js";
+import { greet } from "./kept.js";
 import { Failure, UNREACHABLE, post, wordsOf } from "./net.js";
 import { on } from "./stream.js";
 
@@ -47,7 +48,7 @@ const store = (/** @type {Letter} */ letter) => keep(`outbox ${letter.key}`, let
 const discard = (/** @type {Letter} */ letter) => keep(`outbox ${letter.key}`, undefined);
 
 /**
- * Resolves when it is safe on the device.
+ * Resolves when it is kept: on the device or, if the device's database is out of use, in this page.
  * @param {Omit<Letter, "key">} letter
  */
 export async function enqueue(letter) {
@@ -134,6 +135,9 @@ function bubble(letter) {
     make("button", { className: "button quiet small", onclick: () => takeBack(letter, then) }, label);
   const buttons = letter.refusal || isStuck ? [...(hooks.edit ? [button("Edit", hooks.edit)] : []), button("Discard", () => {})] : [];
   if (letter.refusal) shown.append(make("p", { className: "alert" }, `Not sent. ${letter.refusal}`));
+  if (isStuck && isUnsaved(`outbox ${letter.key}`)) {
+    shown.append(make("p", { className: "alert" }, "This device could not save the message. Stay on this page until it is sent."));
+  }
   shown.append(make("div", { className: "buttons" }, make("p", { className: "meta" }, letter.refusal ? "" : status), ...buttons));
   return shown;
 }

@@ -83,7 +83,8 @@ worker.addEventListener("fetch", (event) => {
     if (url.pathname.endsWith("/delete")) event.waitUntil(caches.delete("pages"));
   } else if (SHELL.files.includes(url.pathname)) {
     event.respondWith(caches.match(url.pathname, { ignoreVary: true }).then((copy) => copy ?? fetch(request)));
-  } else if (request.mode === "navigate" && !/\/(export|bundle|files\/[^/]+)$/.test(url.pathname)) {
+  } else if (request.destination === "document" && !/\/(export|bundle|files\/[^/]+)$/.test(url.pathname)) {
+    // A frame's navigation is left to the browser. Passed on from here, the server would take it for a followed link.
     event.respondWith(navigate(event, url));
   }
 });
