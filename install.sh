@@ -27,16 +27,18 @@ END
 
 firecracker_version=1.16.1
 firecracker_sha256=382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6
-packages=(ca-certificates curl debian-archive-keyring e2fsprogs git mmdebstrap npm squashfs-tools tzdata zstd)
+packages=(ca-certificates e2fsprogs git mmdebstrap mount squashfs-tools tzdata zstd)
 bin=/usr/local/bin
 data=/var/lib/ingle
 unit=/etc/systemd/system/ingle.service
+apparmor_profile=/etc/apparmor.d/ingle
 # The last version that worked, and its database, for as long as an upgrade is under way.
 previous=/var/lib/ingle-previous
 completions=(bash:/usr/local/share/bash-completion/completions/ingle zsh:/usr/local/share/zsh/site-functions/_ingle
   fish:/usr/local/share/fish/vendor_completions.d/ingle.fish)
 
 say() { printf '\n==> %s\n' "$*" >&2; }
+note() { printf '%s\n' "$*" >&2; }
 fail() { printf 'error: %s\n' "$*" >&2 && exit 1; }
 misuse() { printf 'error: %s. See ./install.sh --help\n' "$*" >&2 && exit 2; }
 as_root() { if [[ $EUID -eq 0 ]]; then "$@"; else sudo "$@"; fi; }
@@ -56,29 +58,88 @@ at_least() { printf '%s\n' "$2" "$1" | sort --check=quiet --version-sort; }
 # A /dev/kvm without these flags (PVM) boots no stock kernel.
 has_kvm() { [[ -e /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
 
+free_gigabytes() { df --output=avail -BG "$1" | tr -dc 0-9; }
+
 check_rust() {
   local needed found
   PATH=$PATH:${CARGO_HOME:-${HOME:-/root}/.cargo}/bin
   needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
   found=$(rustc --version 2>/dev/null | cut -d' ' -f2) ||
     fail "Rust $needed or newer is needed: see https://rustup.rs. If you have it, run this without sudo"
-  at_least "$found" "$needed" || fail "Rust $needed or newer is needed, and this is $found. Run: rustup update"
-  [[ $(df --output=avail -BG . | tr -dc 0-9) -ge 4 ]] || fail "building takes 4 GB of disk, and there is less than that here"
+  at_least "$found" "$needed" ||
+    fail "Rust $needed or newer is needed, and this is $found. Run \`rustup update\`, or get rustup from https://rustup.rs"
+  command -v cargo >/dev/null || fail "Rust is here, but cargo is not. See https://rustup.rs"
+  [[ $(free_gigabytes .) -ge 4 ]] || fail "building takes 4 GB of disk, and there is less than that here"
   packages+=(build-essential)
 }
 
 check_host() {
+  local folder=/var/lib needed=3 said
   [[ $(uname -sm) == 'Linux x86_64' ]] || fail "Ingle runs on Linux on x86_64, and this is $(uname -sm)"
   command -v apt-get >/dev/null || fail "this script needs Debian or Ubuntu. docs/install.md says what to do by hand"
   [[ $EUID -eq 0 ]] || command -v sudo >/dev/null || fail "run this as root, or install sudo"
-  [[ $(df --output=avail -BG /var/lib | tr -dc 0-9) -ge 3 ]] || fail "Ingle needs 3 GB of disk in /var/lib, and there is less than that"
+  as_root true || fail "installing needs root, and sudo did not give it"
   as_root unshare --pid --mount --fork true || fail "namespaces can't be made here. A container has to be privileged"
-  if has_kvm; then return; fi
 
-  echo "There is no KVM here, so machines will use the namespace driver, which shares this host's kernel." >&2
-  at_least "$(uname -r)" 6.2 || fail "without KVM, Ingle needs Linux 6.2 or newer, and this is $(uname -r)"
+  if [[ -d $data ]]; then folder=$data; fi
+  # A first build takes its 4 GB before the image is built.
+  if [[ ! -f $program && ! -d ${CARGO_TARGET_DIR:-target}/release && $(stat -c %d .) == "$(stat -c %d $folder)" ]]; then needed=7; fi
+  [[ $(free_gigabytes $folder) -ge $needed ]] || fail "installing takes $needed GB of disk in $folder, and there is less than that"
+  [[ ,$(findmnt --noheadings --output OPTIONS --target $folder | tail -1), != *,noexec,* ]] ||
+    fail "$folder is mounted noexec, so the machine image can't be built there"
+
+  if [[ -f $program ]] && ! said=$("$program" --version 2>&1); then
+    fail "the program in this archive does not run here, so install from a checkout. It says: $said"
+  fi
+  has_kvm || check_namespace_driver
+}
+
+check_namespace_driver() {
+  local system
+  note "There is no KVM here, so machines will use the namespace driver, which shares this host's kernel."
+  at_least "$(uname -r)" 6.2 ||
+    fail "without KVM, Ingle needs Linux 6.2 or newer, and this is $(uname -r). Install a newer kernel and reboot:" \
+      "on Ubuntu 22.04 that is linux-generic-hwe-22.04, and on Debian 12 it is linux-image-amd64 from bookworm-backports"
   [[ -e /dev/loop-control ]] || fail "without KVM, Ingle needs loop devices. Run: modprobe loop"
   as_root unshare --user true || fail "without KVM, Ingle needs user namespaces, and they are turned off here"
+  for system in ext4 overlay squashfs; do
+    grep -qw $system /proc/filesystems || as_root modprobe --quiet $system ||
+      fail "without KVM, Ingle needs the $system file system, and this kernel lacks it"
+  done
+}
+
+# Whether a program listens on the TCP port $1, at an address that Ingle would listen on.
+is_port_taken() {
+  local any='0+' loopback=0100007F address
+  address="($any|$loopback)"
+  [[ $way != @(lan|domain) ]] || address='[0-9A-F]+'
+  grep -qsE "^ *[0-9]+: $address:$(printf %04X "$1") [0-9A-F:]+ 0A " /proc/net/tcp /proc/net/tcp6
+}
+
+check_ports() {
+  local port=4645 advice='Stop it, and run this again'
+  # Settings that are kept may name any port, and a running Ingle holds its own.
+  if [[ -z $way ]] && as_root test -s "$data/ingle.toml"; then return; fi
+  if is_up; then return; fi
+  if [[ $way == domain ]]; then port=443 advice='If that is your web server, choose --https proxy'; fi
+  ! is_port_taken $port || fail "another program is listening on port $port. $advice"
+}
+
+# The image is built last, so this tries now whether Debian's packages can be reached. It installs nothing, and so needs no keys.
+check_mirror() {
+  local options said has_failed=''
+  if as_root test -e "$data/images" || as_root test -s "$data/ingle.toml" || [[ -n ${INGLE_IMAGE_MIRROR:-} ]]; then return; fi
+  # In a file, because a proxy's address can hold a password.
+  options=$(mktemp)
+  apt-config dump | grep -iE '^Acquire::https?::Proxy' >"$options" || true
+  printf '%s "true";\n' Acquire::AllowInsecureRepositories APT::Get::AllowUnauthenticated >>"$options"
+  said=$(as_root mmdebstrap --simulate --mode=root --variant=extract --include=base-files --skip=check/signed-by --aptopt="$options" \
+    trixie /dev/null 2>&1 </dev/null) || has_failed=yes
+  rm -f "$options"
+  [[ -n $has_failed ]] || return 0
+  note "$(grep -E '^(E|Err):' <<<"$said" | head -4)"
+  fail "the machine image is made of Debian 13's packages, and they can't be reached." \
+    "To use a mirror, put image_mirror = \"URL\" in $data/ingle.toml"
 }
 
 # An earlier run may have been cut off in the middle of installing, and a new server is often busy with its own updates.
@@ -95,13 +156,32 @@ settle_packages() {
   [[ $said == *'dependency problems'* ]] || fail "packages can't be installed here, for the reason above"
 }
 
+# Installs those of the packages "$@" that are missing. It never removes one.
 install_packages() {
-  [[ $(dpkg-query -Wf '${db:Status-Status}\n' "${packages[@]}" 2>&1 | sort -u) != installed ]] || return 0
-  say "Installing packages"
+  local package missing=() install said
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  [[ ${#missing[@]} -gt 0 ]] || return 0
+
+  say "Installing ${missing[*]}"
   settle_packages
   # One unreachable source is no reason to stop: the install itself fails if a package can't be had.
   as_root apt-get update -qq || true
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --fix-broken -o DPkg::Lock::Timeout=600 --no-install-recommends "${packages[@]}" </dev/null
+  # Ubuntu's needrestart would otherwise restart the host's other services.
+  install=(env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
+    apt-get install --yes --no-remove --no-install-recommends --fix-broken -o DPkg::Lock::Timeout=600)
+  if ! said=$(as_root "${install[@]}" --simulate "${missing[@]}" 2>&1); then
+    note "$said"
+    fail "apt can't install ${missing[*]} without removing packages, or at all. Its reason is above, and nothing was installed." \
+      "If it can't find one on Ubuntu, run: add-apt-repository universe"
+  fi
+  as_root "${install[@]}" -qq "${missing[@]}" </dev/null
+}
+
+# Browsers still call some time zones by their old names, which Debian 13 and Ubuntu 24.04 keep in a package of their own.
+install_old_time_zones() {
+  [[ -e /usr/share/zoneinfo/Asia/Calcutta ]] || install_packages tzdata-legacy
 }
 
 install_firecracker() {
@@ -109,6 +189,7 @@ install_firecracker() {
   found=$(firecracker --version 2>/dev/null | sed -n '1s/^Firecracker v//p') || true
   if command -v jailer >/dev/null && at_least "${found:-0}" "$firecracker_version"; then return; fi
 
+  command -v curl >/dev/null || install_packages curl
   say "Installing Firecracker $firecracker_version"
   scratch=$(mktemp -d)
   curl -fsSL -o "$scratch/release.tgz" \
@@ -134,7 +215,7 @@ make_archive() {
   name=$("$program" --version | tr ' ' -)-x86_64
   rm -rf "${folder:?}/$name"
   install -D "$program" "$folder/$name/ingle"
-  cp -r --parents install.sh assets/ingle.service README.md LICENSE docs "$folder/$name"
+  cp -r --parents install.sh assets/ingle.{service,apparmor} README.md LICENSE docs "$folder/$name"
   tar --create --gzip --owner=0 --group=0 --file "$folder/$name.tar.gz" --directory "$folder" "$name"
   rm -rf "${folder:?}/$name"
   realpath "$folder/$name.tar.gz"
@@ -155,21 +236,68 @@ END
   way=${ways[number - 1]}
 }
 
+# The address of the interface that has the default route. A host's first address may be Docker's, or a VPN's.
+lan_address() {
+  local interface address
+  interface=$(awk '$2 == "00000000" && $8 == "00000000" { print $1; exit }' /proc/net/route)
+  address=$(ip -4 -oneline address show dev "$interface" 2>/dev/null | awk '{ sub("/.*", "", $4); print $4; exit }') || true
+  echo "${address:-$(hostname -I 2>/dev/null | cut -d' ' -f1)}"
+}
+
+# The name that Avahi announces for this host on its network. It prints none where this script could not start Avahi.
+local_name() {
+  local host
+  has_systemd || return 0
+  if systemctl is-active --quiet avahi-daemon; then
+    # Its settings may give it another name than the host's, and it picks one itself if that is taken.
+    host=$(busctl call org.freedesktop.Avahi / org.freedesktop.Avahi.Server GetHostName 2>/dev/null | cut -d'"' -f2) || true
+  fi
+  host=${host:-${HOSTNAME%%.*}}
+  if [[ $host =~ ^[A-Za-z0-9-]+$ && $host != localhost ]]; then echo "${host,,}.local"; fi
+}
+
 choose_name() {
-  local usual=
+  local usual='' announced
   case $way in
     none) return ;;
-    lan) usual=$(hostname -I 2>/dev/null | cut -d' ' -f1) || true ;;
+    lan)
+      usual=$(lan_address)
+      announced=$(local_name)
+      if [[ -z $name && -t 0 && -n $announced ]]; then
+        note "Passkeys need a name. For $announced, this script installs Avahi, which announces it to phones on this network."
+        note "An address, such as $usual, also works over a VPN, but phones then sign in by links."
+        usual=$announced
+      elif [[ -z $name ]]; then
+        note "With an address, phones sign in by links. Passkeys need a name that leads here."
+      fi
+      ;;
     tailscale)
       command -v tailscale >/dev/null || fail "Tailscale is not installed. Install it, run \`tailscale up\`, and run this again"
+      tailscale status >/dev/null || fail "Tailscale is not connected. Run \`tailscale up\`, and run this again"
       usual=$(tailscale status --json --peers=false | sed -n 's/.*"DNSName": "\(.*\)\.".*/\1/p' | head -1)
       ;;
   esac
-  [[ $way != lan || -n $name ]] || echo "Passkeys need a name, such as $(hostname).local. With an address, phones sign in by links." >&2
   if [[ -z $name && -t 0 ]]; then read -rep 'The name or address that the phone will use: ' -i "$usual" name; fi
   name=${name:-$usual} name=${name,,} name=${name#http*://} name=${name%/}
   [[ $name =~ ^[a-z0-9.-]+$ || $way == proxy && $name =~ ^[a-z0-9.-]+:[0-9]+$ ]] ||
     misuse "--https $way needs --name, with a host such as ingle.example.org"
+}
+
+# A phone finds a name that ends in .local only if the host announces it, which a server does not do by itself.
+announce_name() {
+  local announced
+  [[ $way == lan && $name == *.local ]] || return 0
+  announced=$(local_name)
+  if [[ $name != "$announced" ]]; then
+    note "This host does not announce $name, so phones will find it only if something else does.${announced:+ It can announce $announced.}"
+    return
+  fi
+  install_packages avahi-daemon
+  as_root systemctl enable --now --quiet avahi-daemon || fail "Avahi did not start, so phones would not find $name. Choose an address"
+  # Avahi takes a moment to find out whether another host has the name.
+  sleep 3
+  announced=$(local_name)
+  [[ $name == "$announced" ]] || fail "another host on this network is called $name. Run this again with --name $announced"
 }
 
 settings_for_the_way() {
@@ -184,16 +312,14 @@ settings_for_the_way() {
 
 # Every other setting is kept.
 write_settings() {
-  local scratch encoding=UTF-8
+  local scratch
   scratch=$(mktemp)
-  { as_root cat "$data/ingle.toml" 2>/dev/null || true; } >"$scratch"
-  [[ $(head -c2 "$scratch" | od -An -tx1) != ' '@(ff fe|fe ff) ]] || encoding=UTF-16
-  {
-    settings_for_the_way
-    iconv -f $encoding -t UTF-8 "$scratch" | sed -E '1s/^\xef\xbb\xbf//; /^\s*(listen|public_url|preview_url|tls|acme_email|trusted_proxies)\s*=/d'
-  } >"$scratch.new"
-  put 640 "$scratch.new" "$data/ingle.toml"
-  rm -f "$scratch" "$scratch.new"
+  settings_for_the_way >"$scratch"
+  if as_root test -e "$data/ingle.toml"; then
+    as_root "$program" settings-text | sed -E '/^\s*(listen|public_url|preview_url|tls|acme_email|trusted_proxies)\s*=/d' >>"$scratch"
+  fi
+  put 640 "$scratch" "$data/ingle.toml"
+  rm -f "$scratch"
   if [[ $way == tailscale ]]; then
     as_root tailscale serve --bg --https=443 http://127.0.0.1:4645
     as_root tailscale serve --bg --https=8443 http://127.0.0.1:4646
@@ -205,6 +331,15 @@ prepare() {
   as_root test -d "$data" || as_root install -d -m 700 "$data"
   say "Building the machine image, unless it is there. This takes a few minutes"
   as_root "$program" image build
+}
+
+# Ubuntu 24.04 limits user namespaces, which browsers' machines need. The profile has to be loaded before Ingle starts.
+install_apparmor_profile() {
+  [[ $(as_root cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null) == 1 ]] || return 0
+  install_packages apparmor
+  put 644 assets/ingle.apparmor "$apparmor_profile"
+  as_root apparmor_parser --replace "$apparmor_profile" ||
+    note "AppArmor did not take Ingle's profile, for the reason above. Without KVM, agents will have no browser."
 }
 
 install_files() {
@@ -293,7 +428,8 @@ uninstall() {
     as_root systemctl daemon-reload
   fi
   ! is_up || fail "Ingle is still running. Stop it, and run this again"
-  as_root rm -rf "$bin/ingle" "${completions[@]#*:}" "$previous"
+  if [[ -e $apparmor_profile ]]; then as_root apparmor_parser --remove "$apparmor_profile" || true; fi
+  as_root rm -rf "$bin/ingle" "${completions[@]#*:}" "$apparmor_profile" "$previous"
   if [[ -z $purge ]]; then
     say "Ingle is removed. Its data is still in $data, and --uninstall --purge removes that"
     return
@@ -334,7 +470,12 @@ case $task in
     check_host
     if [[ -z $way && -t 0 ]] && ! as_root test -e "$data/ingle.db"; then ask_the_way; fi
     [[ -z $way ]] || choose_name
-    install_packages
+    check_ports
+    install_packages "${packages[@]}"
+    install_old_time_zones
+    check_mirror
+    announce_name
+    install_apparmor_profile
     if has_kvm; then install_firecracker; fi
     [[ -f $program ]] || build
     prepare

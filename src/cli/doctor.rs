@@ -21,7 +21,7 @@ const OLDEST_FIRECRACKER: [u32; 3] = [1, 16, 1];
 /// The first with id-mapped mounts of squashfs.
 const OLDEST_KERNEL_FOR_NAMESPACES: [u32; 3] = [6, 2, 0];
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Status {
     Ok,
@@ -49,6 +49,11 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
         Isolation::Firecracker => ("firecracker", firecracker()),
         Isolation::Namespace => ("kernel", kernel()),
     });
+    if isolation == Isolation::Namespace {
+        let limit = read_kernel_file("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
+        let own_profile = read_kernel_file("/proc/self/attr/apparmor/current");
+        checks.extend(apparmor(&limit, &own_profile).map(|verdict| ("apparmor", verdict)));
+    }
     checks.extend([
         ("cgroups", cgroups()),
         ("programs", programs()),
@@ -96,13 +101,17 @@ fn firecracker() -> Verdict {
     (Status::Ok, "`firecracker` and `jailer` are 1.16.1 or newer".to_owned())
 }
 
+/// It is empty if this kernel has no such file.
+fn read_kernel_file(path: &str) -> String {
+    std::fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+}
+
 fn kernel() -> Verdict {
-    let read = |path| std::fs::read_to_string(path).unwrap_or_default().trim().to_owned();
-    match read("/proc/sys/kernel/osrelease") {
+    match read_kernel_file("/proc/sys/kernel/osrelease") {
         release if version(&release) < OLDEST_KERNEL_FOR_NAMESPACES => {
             (Status::Problem, format!("Linux {release} is too old. Upgrade to 6.2 or newer"))
         }
-        _ if matches!(read("/proc/sys/user/max_user_namespaces").as_str(), "" | "0") => {
+        _ if matches!(read_kernel_file("/proc/sys/user/max_user_namespaces").as_str(), "" | "0") => {
             (Status::Problem, "user namespaces are off. Run: sysctl user.max_user_namespaces=10000".to_owned())
         }
         _ if !Path::new("/dev/loop-control").exists() => {
@@ -110,6 +119,22 @@ fn kernel() -> Verdict {
         }
         release => (Status::Ok, format!("Linux {release}, with user namespaces and loop devices")),
     }
+}
+
+/// Ubuntu's AppArmor lets only root, and programs whose profile allows it, use user namespaces. Chromium needs one for
+/// its sandbox and is not root. In a `namespace` machine it has the server's profile, which is also this program's.
+///
+/// There is nothing to say on a host without that limit.
+fn apparmor(limit: &str, own_profile: &str) -> Option<Verdict> {
+    if limit != "1" {
+        return None;
+    }
+    if own_profile.starts_with("ingle ") {
+        return Some((Status::Ok, "Ingle's profile lets machines use user namespaces".to_owned()));
+    }
+    let advice = "AppArmor limits user namespaces, so browsers can't start. Run ./install.sh, which gives \
+        /usr/local/bin/ingle a profile that allows them, or follow docs/install.md";
+    Some((Status::Warning, advice.to_owned()))
 }
 
 /// The first three numbers in `text`.
@@ -209,5 +234,19 @@ pub(super) async fn database(path: &Path) -> (Option<Isolation>, Verdict) {
         }
         Err(error @ crate::store::Error::Newer(_)) => (None, (Status::Problem, error.to_string())),
         Err(error) => (None, (Status::Problem, format!("{error}. {advice}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn apparmors_limit_is_reported_unless_ingle_has_its_profile() {
+        let status = |limit, own_profile| apparmor(limit, own_profile).map(|(status, _)| status);
+        assert_eq!(status("", ""), None);
+        assert_eq!(status("0", "unconfined"), None);
+        assert_eq!(status("1", "unconfined"), Some(Status::Warning));
+        assert_eq!(status("1", "ingle (unconfined)"), Some(Status::Ok));
     }
 }

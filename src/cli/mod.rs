@@ -98,6 +98,8 @@ enum Command {
     #[command(flatten)]
     Client(ClientCommand),
     #[command(hide = true)]
+    SettingsText,
+    #[command(hide = true)]
     Launcher,
     #[command(hide = true)]
     LauncherTask { assignment: String },
@@ -202,6 +204,14 @@ fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
     output::text(String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
 }
 
+/// Prints the settings file in UTF-8, however it was saved, for install.sh to edit.
+fn settings_text(global: &Global) -> Result<ExitCode> {
+    let bytes = std::fs::read(global.data.join(host::SETTINGS))?;
+    let text = crate::text::decode(&bytes, None).text;
+    std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
 pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     let outcome = match command {
@@ -216,6 +226,7 @@ pub fn main() -> ExitCode {
         Command::Bench(options) => block_on(tokio::runtime::Builder::new_multi_thread(), bench::run(&global, options)),
         Command::Restore(restore) => backup::restore(&global, restore).map(|()| ExitCode::SUCCESS),
         Command::Completions { shell } => completions(shell),
+        Command::SettingsText => settings_text(&global),
         Command::Client(ClientCommand::Schedule(schedules::Command::Next(next))) => {
             schedules::next(Output { json: global.json }, next).map(|()| ExitCode::SUCCESS)
         }
