@@ -1,10 +1,12 @@
 //! Building images. The real build is run by `tests/run`; these builds meet a mirror that the test serves.
 
 use axum::http::{StatusCode, Uri};
+use axum::routing::get;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
+use crate::support::internet::on_host;
 use crate::support::*;
 
 /// A web server with nothing on it, which reports what it is asked for. If `stalls`, it never answers.
@@ -66,6 +68,30 @@ async fn a_build_goes_through_the_hosts_apt_proxy() {
     run(server.command(&["image", "build"]).env("APT_CONFIG", configuration), b"").await.failure();
     assert_has(proxied.try_recv().unwrap(), &mirror);
     assert!(direct.try_recv().is_err());
+}
+
+#[tokio::test]
+async fn a_mirror_whose_keyring_is_not_debians_is_refused() {
+    let scratch = tempfile::tempdir().unwrap();
+    on_host(&format!(
+        r#"cd {}
+        mkdir -p package/DEBIAN package/usr/share/keyrings
+        echo 'some other key' >package/usr/share/keyrings/debian-archive-trixie-automatic.pgp
+        printf 'Package: debian-archive-keyring\nVersion: 1\nArchitecture: all\n' | tee package/DEBIAN/control >Packages
+        dpkg-deb --build package keyring.deb 2>&1
+        printf 'Filename: keyring.deb\nSize: %s\nSHA256: %.64s\n' "$(wc -c <keyring.deb)" "$(sha256sum keyring.deb)" >>Packages"#,
+        scratch.path().display()
+    ));
+    let file = |name: &str| get(std::fs::read(scratch.path().join(name)).unwrap());
+    let files = axum::Router::new()
+        .route("/dists/trixie/main/binary-amd64/Packages", file("Packages"))
+        .route("/keyring.deb", file("keyring.deb"));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let server = without_an_image(&format!("http://{}", listener.local_addr().unwrap()));
+    tokio::spawn(axum::serve(listener, files).into_future());
+
+    let complaint = server.cli(&["image", "build"]).await.failure();
+    assert_has(complaint, "Debian's key trixie-automatic is not the one that Ingle knows");
 }
 
 #[tokio::test]
