@@ -3,9 +3,18 @@
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 images=$target/tmp/images
+lab=$target/tmp/lab
 # Node is one of the clients that the gateway is tested with.
 image_packages=nodejs
 if [[ $EUID -eq 0 ]]; then as_root=(env env); else as_root=(sudo env); fi
+
+server_packages=(mmdebstrap debian-archive-keyring squashfs-tools zstd e2fsprogs dropbear-bin git iproute2 strace tzdata libfaketime)
+lab_packages=(qemu-system-x86 busybox-static udev kmod python3-venv)
+
+has_firecracker() { command -v firecracker >/dev/null && command -v jailer >/dev/null; }
+
+# A /dev/kvm without these flags (PVM) boots no stock kernel.
+has_kvm() { [[ -e /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; }
 
 need_packages() {
   local package missing=()
@@ -15,7 +24,7 @@ need_packages() {
   [[ ${#missing[@]} -gt 0 ]] || return 0
   # One unreachable source that the tests don't need is no reason to stop.
   "${as_root[@]}" apt-get update -qq || true
-  "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+  "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-remove --no-install-recommends "${missing[@]}"
 }
 
 # Builds a test or a benchmark, as `cargo "$@"` names it, and prints its path.
@@ -35,8 +44,24 @@ need_s3() {
   "$target/tmp/s3/bin/pip" install --quiet git-remote-s3==0.4.2 || exit
 }
 
+# What the lab boots where there is no KVM.
+need_emulated_host() {
+  mkdir -p "$lab"
+  need_packages "${lab_packages[@]}"
+  [[ -x $lab/venv/bin/vng ]] || { python3 -m venv "$lab/venv" && "$lab/venv/bin/pip" install --quiet virtme-ng==1.42; }
+
+  # The emulated host needs 9p and kvm_amd, so it takes Debian 13's general kernel. It is unpacked, not installed.
+  if [[ ! -d $lab/kernel ]]; then
+    "${as_root[@]}" rm -rf "$lab/unpacking"
+    "${as_root[@]}" mmdebstrap --quiet --variant=extract --include=linux-image-amd64 trixie "$lab/unpacking"
+    "${as_root[@]}" ln -sfT usr/lib "$lab/unpacking/lib"
+    "${as_root[@]}" depmod -b "$lab/unpacking" "$(ls "$lab/unpacking/usr/lib/modules")"
+    mv "$lab/unpacking" "$lab/kernel"
+  fi
+}
+
 need_binary() {
-  need_packages mmdebstrap debian-archive-keyring squashfs-tools zstd e2fsprogs dropbear-bin git iproute2 strace tzdata libfaketime
+  need_packages "${server_packages[@]}"
   cargo test --locked --no-run --quiet
 }
 
