@@ -53,7 +53,10 @@ pub fn needs_no_summary(events: &[Event], has_harness: bool) -> bool {
 pub fn make(events: &[Event], saw: Seq, summary: &str, window: u32) -> Compaction {
     let unsettled = Loose::in_log(events).messages();
     let (old, recent) = Compaction::split(events);
-    let old = old.map(|(_, old)| old.clone()).unwrap_or_default();
+    let mut old = old.map(|(_, old)| old.clone()).unwrap_or_default();
+    if context::trim(events).0.hides_summary {
+        old = old.without_the_past();
+    }
     let read = &events[..events.partition_point(|event| event.seq <= saw)];
     let (mut open, mut open_messages, mut said, mut task) = (old.open, old.open_messages, old.said, old.task);
     let was_open = open.extract_if(.., |(seq, _)| !unsettled.contains(seq));

@@ -23,7 +23,7 @@ const LONGEST_DATA: usize = 16_000;
 const IMAGE_WEIGHT: usize = 6000;
 
 /// The trim in force, and where it was made.
-fn trim(events: &[Event]) -> (Trim, Seq) {
+pub fn trim(events: &[Event]) -> (Trim, Seq) {
     let latest = Compaction::since(events)
         .iter()
         .rev()
@@ -95,7 +95,8 @@ pub fn messages(events: &[Event], images: &HashMap<Digest, Image>) -> Vec<Messag
     let (left_out, events) = events.split_at(events.partition_point(|event| event.seq < trim.from));
     let mut context = Context::new(events, trim, images);
     if let Some((event, compaction)) = compaction {
-        context.say(&Event { seq: 0, at: event.at, body: Body::Compacting }, compaction::words(compaction));
+        let kept = if trim.hides_summary { &compaction.without_the_past() } else { compaction };
+        context.say(&Event { seq: 0, at: event.at, body: Body::Compacting }, compaction::words(kept));
     }
     if !left_out.is_empty() {
         let (instructions, skills) = changes(&left_out[left_out.partition_point(|event| event.seq <= compacted_at)..]);
@@ -262,19 +263,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    fn reply(&mut self, origin: &str, mut parts: Vec<Part>, after: &[Event]) {
-        // Providers refuse thinking that leads to nothing, and a message with nothing in it.
-        while parts
-            .pop_if(|part| match part {
-                Part::Thinking { .. } => true,
-                Part::Text { text, .. } => text.trim().is_empty(),
-                Part::Call(_) => false,
-            })
-            .is_some()
-        {}
-        if parts.is_empty() {
-            return;
-        }
+    fn reply(&mut self, origin: &str, parts: Vec<Part>, after: &[Event]) {
         self.messages.push(Message::Assistant { origin: origin.to_owned(), parts });
 
         // A reply's calls are logged straight after it, in the same transaction.
@@ -331,7 +320,7 @@ pub fn shortened(text: &str, limit: usize) -> String {
 /// How to show the model less, when the turn that began at `current` does not fit. `None` if nothing is left to give up.
 ///
 /// First what was long in earlier turns is shortened. Then either the older half of them is left out, or this turn's
-/// results are shortened: whichever saves more.
+/// results are shortened: whichever saves more. The summary goes last.
 pub fn tighter_trim(events: &[Event], current: Seq) -> Option<Trim> {
     let (trim, _) = trim(events);
     let starts = events.iter().filter(|event| {
@@ -342,7 +331,10 @@ pub fn tighter_trim(events: &[Event], current: Seq) -> Option<Trim> {
     let halved = Trim { from: starts.get(starts.len() / 2).copied().unwrap_or(trim.from), ..trim };
     let all_shortened = Trim { whole_from: events.last()?.seq + 1, ..trim };
     let smallest = std::cmp::min_by_key(halved, all_shortened, |trim| weight(events, *trim));
-    [earlier_shortened, smallest].into_iter().find(|tighter| weight(events, *tighter) < weight(events, trim))
+    let lighter =
+        [earlier_shortened, smallest].into_iter().find(|tighter| weight(events, *tighter) < weight(events, trim));
+    let shows_summary = Compaction::split(events).0.is_some() && !trim.hides_summary;
+    lighter.or(shows_summary.then_some(Trim { hides_summary: true, ..trim }))
 }
 
 /// Roughly how many bytes the model is shown under `trim`.
@@ -422,11 +414,6 @@ mod tests {
         let events = log(bodies);
         assert!(images(&events).eq([&Digest::of("unread"), &tiles[0]]));
         assert!(outline(&events)[0].len() < 2500 && outline(&events)[0].ends_with("`read` has all of it.]"));
-    }
-
-    #[test]
-    fn a_reply_of_nothing_but_thought_is_left_out() {
-        assert_eq!(outline(&log([message("one"), reply(1, " ", &[]), end(&[1]), message("two")])), ["one\n\ntwo"]);
     }
 
     #[test]

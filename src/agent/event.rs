@@ -160,6 +160,11 @@ impl Compaction {
         (latest, &events[events.partition_point(|event| event.seq <= saw)..])
     }
 
+    /// With nothing of the turns that had ended.
+    pub fn without_the_past(&self) -> Self {
+        Self { summary: String::new(), said: Vec::new(), task: None, ..self.clone() }
+    }
+
     /// The events that have come since the latest.
     pub fn since(events: &[Event]) -> &[Event] {
         let seq = Self::split(events).0.map_or(0, |(event, _)| event.seq);
@@ -380,6 +385,9 @@ pub struct Trim {
     pub whole_from: Seq,
     /// And so are long messages before this one.
     pub whole_messages_from: Seq,
+    /// What the last compaction kept of earlier turns is left out too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hides_summary: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]

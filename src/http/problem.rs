@@ -75,8 +75,8 @@ impl From<model::Error> for Problem {
         match error {
             NoSuchProvider(_) => Self::new(StatusCode::NOT_FOUND, error),
             ProviderExists(_) | LostKey(..) => Self::new(StatusCode::CONFLICT, error),
-            MalformedKey | BadPrice | KeyNeeded | WrongFormat(..) => Self::invalid(error),
-            Overflow(_) | Provider(_) | Outage(_) => Self::new(StatusCode::BAD_GATEWAY, error),
+            MalformedKey | BadPrice | KeyNeeded | HeadersNeeded | Invalid(_) | WrongFormat(..) => Self::invalid(error),
+            Overflow(_) | Refused(_) | Provider(_) | Outage(_) => Self::new(StatusCode::BAD_GATEWAY, error),
             OverBudget(_) => Self::new(StatusCode::PAYMENT_REQUIRED, error),
             Store(_) => Self::internal(error),
         }

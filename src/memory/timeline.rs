@@ -19,7 +19,7 @@ use super::path::plain_text;
 use super::period::{self, LEVELS, Period};
 use super::repo::{Author, Repo, failed};
 use super::{Memory, Origin, Result, Settings, invalid};
-use crate::model::{Account, Completion, Message, ModelRef, Preamble, Prompt};
+use crate::model::{Account, Completion, Concessions, Message, ModelRef, Preamble, Prompt, USUAL_WINDOW};
 use crate::store::Time;
 
 /// Begins the subject of each of its commits.
@@ -135,10 +135,11 @@ impl Memory {
             account: &account,
             model,
             prompt: Prompt { preamble: &preamble, messages },
+            window: USUAL_WINDOW,
             cancel: &CancellationToken::new(),
             patience: std::time::Duration::from_secs(4),
         };
-        let summary = self.parts().models.complete(&call, &mut |_| ()).await?.text();
+        let summary = self.parts().models.complete(&call, &mut Concessions::default(), &mut |_| ()).await?.text();
         if summary.trim().is_empty() { Err(invalid("the model wrote no summary")) } else { Ok(summary) }
     }
 

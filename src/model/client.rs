@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, RequestBuilder, Response};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
@@ -12,8 +12,7 @@ use serde_json::Value;
 use super::events::Events;
 use super::failure::{Cause, Failure};
 use super::wire::{Decoder, Emit};
-use super::{BaseUrl, Error, Kind};
-use crate::ids::Name;
+use super::{Error, ExtraHeaders, Kind, Provider};
 
 /// Far more than the longest real reply, at some 250 bytes for each token.
 const STREAM_LIMIT: usize = 128 << 20;
@@ -33,16 +32,15 @@ static CLIENT: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| {
 });
 
 pub struct Endpoint {
-    pub name: Name,
-    pub kind: Kind,
-    pub base_url: BaseUrl,
+    pub provider: Provider,
     pub key: SecretString,
+    pub headers: ExtraHeaders,
 }
 
 impl Endpoint {
     /// Sends a request, and returns the reply's stream once the provider has accepted it.
     pub async fn infer(&self, body: Bytes) -> Result<Response, Failure> {
-        let response = self.send(Method::POST, self.kind.inference_path(), Some(body), None).await?;
+        let response = self.send(Method::POST, self.provider.kind.inference_path(), Some(body), None).await?;
         let content_type =
             response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
         if !content_type.contains("json") && !content_type.contains("html") {
@@ -55,14 +53,9 @@ impl Endpoint {
         })
     }
 
-    /// The names of its models.
-    pub async fn models(&self) -> Result<Vec<String>, Failure> {
-        Ok(self.listing().await?.iter().filter_map(|model| model["id"].as_str()).map(str::to_owned).collect())
-    }
-
-    /// What it says of each.
+    /// What it says of each of its models.
     pub async fn listing(&self) -> Result<Vec<Value>, Failure> {
-        let response = self.send(Method::GET, self.kind.models_path(), None, Some(CHECK_TIMEOUT)).await?;
+        let response = self.send(Method::GET, self.provider.kind.models_path(), None, Some(CHECK_TIMEOUT)).await?;
         let body: Value = serde_json::from_slice(&read_body(response).await?)
             .map_err(|_| Failure::new(Cause::NotFound, "the answer was not a list of models"))?;
         Ok(body["data"].as_array().or(body.as_array()).cloned().unwrap_or_default())
@@ -71,7 +64,8 @@ impl Endpoint {
     /// Some providers list their models to anyone. An empty request tests the key there too, and costs nothing: the key
     /// is checked before the request is found wanting.
     pub async fn test_key(&self) -> Result<(), Failure> {
-        match self.send(Method::POST, self.kind.inference_path(), Some("{}".into()), Some(CHECK_TIMEOUT)).await {
+        match self.send(Method::POST, self.provider.kind.inference_path(), Some("{}".into()), Some(CHECK_TIMEOUT)).await
+        {
             Err(failure) if matches!(failure.cause, Cause::BadKey | Cause::Unreachable | Cause::NoCredit) => {
                 Err(failure)
             }
@@ -80,16 +74,22 @@ impl Endpoint {
         }
     }
 
-    /// With the key.
-    pub fn request(&self, method: Method, path: &str, body: Option<Bytes>) -> Result<RequestBuilder, Failure> {
+    /// With the key. The provider's extra headers replace any of `headers` that have their names.
+    pub fn request(
+        &self,
+        method: Method,
+        path: &str,
+        headers: HeaderMap,
+        body: Option<Bytes>,
+    ) -> Result<RequestBuilder, Failure> {
         let client =
             CLIENT.as_ref().map_err(|error| Failure::new(Cause::Rejected, format!("no HTTP client: {error}")))?;
-        let mut request = client.request(method, format!("{}{path}", self.base_url));
-        if self.kind == Kind::Anthropic {
+        let mut request = client.request(method, format!("{}{path}", self.provider.base_url));
+        if self.provider.kind == Kind::Anthropic {
             request = request.header("anthropic-version", "2023-06-01");
         }
         let key = self.key.expose_secret();
-        let (header, value) = match self.kind {
+        let (header, value) = match self.provider.kind {
             Kind::Anthropic => ("x-api-key", key.to_owned()),
             _ => (AUTHORIZATION.as_str(), format!("Bearer {key}")),
         };
@@ -100,7 +100,7 @@ impl Endpoint {
         if let Some(body) = body {
             request = request.header(CONTENT_TYPE, "application/json").body(body);
         }
-        Ok(request)
+        Ok(request.headers(headers).headers(self.headers.to_map()))
     }
 
     async fn send(
@@ -110,7 +110,7 @@ impl Endpoint {
         body: Option<Bytes>,
         timeout: Option<Duration>,
     ) -> Result<Response, Failure> {
-        let mut request = self.request(method, path, body)?;
+        let mut request = self.request(method, path, HeaderMap::new(), body)?;
         if let Some(timeout) = timeout {
             request = request.timeout(timeout);
         }
@@ -123,23 +123,40 @@ impl Endpoint {
         Err(Failure::from_response(status, &headers, &String::from_utf8_lossy(&body), jiff::Timestamp::now()))
     }
 
-    /// A stand-in such as "x" or "ollama" is no secret, and would be found all over a reply.
-    pub fn real_key(&self) -> Option<&SecretString> {
-        Some(&self.key).filter(|key| key.expose_secret().len() >= 8)
+    /// The key, and any credential among the headers. A stand-in such as "x" or "ollama" is no secret, and would be found
+    /// all over a reply.
+    pub fn secrets(&self) -> Vec<SecretString> {
+        let all = self.headers.credentials().chain([self.key.clone()]);
+        all.filter(|secret| secret.expose_secret().len() >= 8).collect()
     }
 
-    /// Words a failure for the user. A provider may quote the key back, so it is taken out.
+    /// What the provider said, in one line. It may quote the key back, so that is taken out.
+    pub fn detail(&self, failure: &Failure) -> String {
+        let mut words = failure.detail.clone();
+        for secret in self.secrets() {
+            words = words.replace(secret.expose_secret(), "[the key]");
+        }
+        let words: String = words.chars().map(|c| if c.is_control() { ' ' } else { c }).take(600).collect();
+        match failure.status {
+            Some(status) if words.is_empty() => format!("HTTP {status}"),
+            Some(status) => format!("{words} (HTTP {status})"),
+            None => words,
+        }
+    }
+
+    pub fn refusal(&self, failure: &Failure) -> String {
+        format!("{} refused the request: {}", self.provider.name, self.detail(failure))
+    }
+
+    /// Words a failure for the user.
     pub fn explain(&self, failure: &Failure) -> Error {
-        let (name, url) = (&self.name, &self.base_url);
-        let hide = |key: &SecretString| failure.detail.replace(key.expose_secret(), "[the key]");
-        let detail = self.real_key().map_or_else(|| failure.detail.clone(), hide);
-        let detail: String = detail.chars().map(|c| if c.is_control() { ' ' } else { c }).take(600).collect();
+        let (name, url, detail) = (&self.provider.name, &self.provider.base_url, self.detail(failure));
         let message = match failure.cause {
             Cause::Unreachable => {
                 format!("{name} can't be reached at {url}: {detail}. Check that it is running, and the address")
             }
             Cause::CutOff => format!("the reply from {name} was cut off: {detail}"),
-            Cause::Busy(_) => format!("{name} is busy or failing: {detail}"),
+            Cause::Busy(_) | Cause::Unexplained => format!("{name} is busy or failing: {detail}"),
             Cause::BadKey => {
                 format!("{name} refused the key: {detail}. Enter the key again in the provider's settings")
             }
@@ -149,14 +166,14 @@ impl Endpoint {
             }
             Cause::NotFound => format!(
                 "{name} does not answer in the {} format at {url}: {detail}. Check its kind, and that the base URL ends {}",
-                self.kind,
-                if self.kind == Kind::Anthropic { "without /v1" } else { "in /v1" }
+                self.provider.kind,
+                if self.provider.kind == Kind::Anthropic { "without /v1" } else { "in /v1" }
             ),
             Cause::Overflow => return Error::Overflow(detail),
-            Cause::Rejected => format!("{name} refused the request: {detail}"),
+            Cause::Rejected => self.refusal(failure),
         };
         match failure.cause {
-            Cause::Unreachable | Cause::Busy(_) => Error::Outage(message),
+            Cause::Unreachable | Cause::Busy(_) | Cause::Unexplained => Error::Outage(message),
             _ => Error::Provider(message),
         }
     }
@@ -169,17 +186,18 @@ fn is_about_a_model(failure: &Failure) -> bool {
 
 /// Feeds a reply's events to `decoder` until the stream ends.
 pub async fn pump(mut response: Response, decoder: &mut dyn Decoder, emit: Emit<'_>) -> Result<(), Failure> {
-    let mut decode = |data: String| {
-        match serde_json::from_str::<Value>(&data) {
-            Ok(event) if !event["error"].is_null() => return Err(Failure::from_event(&event["error"])),
-            Ok(event) => decoder.event(event, emit)?,
-            Err(_) if data.trim() == "[DONE]" => decoder.done(),
-            // A keep-alive, or the stump of an event that was cut off.
-            Err(_) => {}
+    let mut decode = |data: String| match serde_json::from_str::<Value>(&data) {
+        Ok(event) if !event["error"].is_null() => Err(Failure::from_event(&event["error"])),
+        Ok(event) if event.is_object() => decoder.event(event, emit),
+        _ if data.trim() == "[DONE]" => {
+            decoder.done();
+            Ok(())
         }
-        Ok(())
+        _ if is_keep_alive(&data) => Ok(()),
+        // To go on would give a reply with a piece missing, and the piece may be a "not".
+        _ => Err(Failure::new(Cause::CutOff, "a part of it could not be read")),
     };
-    let cut_off = |error| Failure { cause: Cause::CutOff, ..Failure::from_transport(error) };
+    let cut_off = |_| Failure::new(Cause::CutOff, "the connection was lost");
     let (mut events, mut received) = (Events::default(), 0);
     while let Some(piece) = response.chunk().await.map_err(cut_off)? {
         received += piece.len();
@@ -189,6 +207,11 @@ pub async fn pump(mut response: Response, decoder: &mut dyn Decoder, emit: Emit<
         events.feed(&piece).into_iter().try_for_each(&mut decode)?;
     }
     events.finish().into_iter().try_for_each(decode)
+}
+
+fn is_keep_alive(data: &str) -> bool {
+    let data = data.trim();
+    data.starts_with(':') || ["", "null", "ping", "keepalive", "keep-alive"].contains(&data)
 }
 
 async fn read_body(mut response: Response) -> Result<Vec<u8>, Failure> {

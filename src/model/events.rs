@@ -42,8 +42,16 @@ impl Events {
             return data.pop().map(|_| data);
         }
         let line = take(&mut self.line);
-        if let Some(data) = String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').strip_prefix("data:") {
+        let line = String::from_utf8_lossy(&line);
+        let line = line.trim_start_matches('\u{feff}');
+        if let Some(data) = line.strip_prefix("data:") {
             self.data.extend([data.strip_prefix(' ').unwrap_or(data), "\n"]);
+        } else if let Some(error) = line.strip_prefix("error:") {
+            // An older llama.cpp reports a fault in a field of its own, and then ends the stream as if all were well.
+            self.data.extend(["{\"error\":", error, "}\n"]);
+        } else if line.starts_with('{') {
+            // Some servers leave out the field's name, above all for an error.
+            self.data.extend([line, "\n"]);
         }
         None
     }

@@ -6,15 +6,39 @@ use jiff::Timestamp;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-const OVERFLOW_PHRASES: [&str; 8] = [
-    "prompt is too long",
+/// An overflow is known by one of these, or else by a word from each of the next two lists.
+const OVERFLOW_PHRASES: [&str; 9] = [
     "request_too_large",
-    "context_length_exceeded",
     "maximum context length",
-    "exceeds the context window",
-    "exceeds the available context size",
-    "exceed context limit",
-    "model_context_window_exceeded",
+    "maximum prompt length",
+    "reduce the length of the messages",
+    "reduce your message size",
+    "the input or output tokens must be reduced",
+    "no user query found in messages",
+    "n_keep",
+    "exceeded model token limit",
+];
+const WHAT_OVERFLOWS: [&str; 7] =
+    ["context", "prompt is", "prompt too", "prompt token", "input is", "input token", "input length"];
+const HOW_IT_OVERFLOWS: [&str; 6] = ["exceed", "too long", "too large", "longer than", "greater than", "overflow"];
+
+/// How a server says that the fault is its own, and will pass.
+const OUTAGE_PHRASES: [&str; 15] = [
+    "overload",
+    "rate limit",
+    "rate_limit",
+    "rate-limit",
+    "too many requests",
+    "per minute",
+    "quota",
+    "unavailable",
+    "high demand",
+    "at capacity",
+    "loading model",
+    "bad gateway",
+    "timeout",
+    "timed out",
+    "deadline",
 ];
 
 #[derive(Debug, Clone, PartialEq)]
@@ -22,6 +46,8 @@ pub struct Failure {
     pub cause: Cause,
     /// What the provider said, or what happened.
     pub detail: String,
+    /// The HTTP status, if that is how it was said.
+    pub status: Option<u16>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -30,6 +56,8 @@ pub enum Cause {
     CutOff,
     /// Overloaded, rate-limited or broken for now. It may say for how long.
     Busy(Option<Duration>),
+    /// The server failed, and did not say whether the fault is its own or the request's.
+    Unexplained,
     BadKey,
     NoCredit,
     NotFound,
@@ -39,11 +67,38 @@ pub enum Cause {
 
 impl Failure {
     pub fn new(cause: Cause, detail: impl Into<String>) -> Self {
-        Self { cause, detail: detail.into() }
+        Self { cause, detail: detail.into(), status: None }
+    }
+
+    /// Whether its words have any of these, which are in lower case.
+    pub fn says(&self, phrases: &[&str]) -> bool {
+        has_any(&self.detail.to_lowercase(), phrases)
+    }
+
+    /// For reading a limit out of a refusal, which usually gives both the limit and what was asked for.
+    pub fn largest_number_below(&self, asked: u32) -> Option<u32> {
+        let words = self.detail.split(|c: char| !c.is_alphanumeric() && c != '-' && c != '_');
+        words.filter_map(|word| word.parse().ok()).filter(|number| *number < asked).max()
+    }
+
+    /// Whatever the status: llama.cpp refuses a picture with a 500, OpenRouter with a 404, and a proxy with a 413.
+    pub fn is_about_pictures(&self) -> bool {
+        self.is_a_refusal()
+            && (self.status == Some(413) || self.says(&["image", "vision", "multimodal", "multi-modal"]))
+    }
+
+    /// Whether the request itself may be at fault.
+    pub fn is_a_refusal(&self) -> bool {
+        matches!(self.cause, Cause::Rejected | Cause::Unexplained | Cause::Overflow | Cause::NotFound)
     }
 
     pub fn from_transport(error: reqwest::Error) -> Self {
-        let cause = if error.is_body() || error.is_decode() { Cause::CutOff } else { Cause::Unreachable };
+        let cause = match &error {
+            error if error.is_body() || error.is_decode() => Cause::CutOff,
+            error if error.is_connect() || error.is_timeout() => Cause::Unreachable,
+            // It took the connection, and hung up on the request.
+            _ => Cause::Unexplained,
+        };
         Self::new(cause, crate::sys::root_cause(&error))
     }
 
@@ -51,18 +106,23 @@ impl Failure {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let wait = retry_after(header("retry-after-ms"), header("retry-after"), now);
         let cause = match (classify(status, body), header("x-should-retry")) {
-            (Cause::Busy(_), Some("false")) => Cause::Rejected,
+            (Cause::Busy(_) | Cause::Unexplained, Some("false")) => Cause::Rejected,
+            (Cause::Unexplained, _) if wait.is_some() => Cause::Busy(wait),
             (Cause::Busy(_), _) | (Cause::Rejected, Some("true")) => Cause::Busy(wait),
             (cause, _) => cause,
         };
         let words = serde_json::from_str(body).ok().and_then(|json| words(&json));
         let words =
             words.or_else(|| Some(body.trim().to_owned()).filter(|body| !body.is_empty() && !body.starts_with('<')));
-        Self::new(cause, words.map_or_else(|| format!("HTTP {status}"), |words| format!("{words} (HTTP {status})")))
+        Self { cause, detail: words.unwrap_or_default(), status: Some(status) }
     }
 
     /// An error that arrived inside a 200.
     pub fn from_event(error: &Value) -> Self {
+        // Groq says this when the model has written a call that it can't parse. Another try is another draw.
+        if error["code"] == "tool_use_failed" {
+            return Self::new(Cause::CutOff, "the model wrote a call that could not be read");
+        }
         let status = match (
             error["code"].as_u64(),
             error["type"].as_str().filter(|kind| *kind != "error").or(error["code"].as_str()),
@@ -83,22 +143,31 @@ impl Failure {
         match self.cause {
             // One that keeps saying "in a moment" is not believed for ever.
             Cause::Busy(Some(wait)) => Some(if failures < 6 { wait } else { wait.max(backoff) }),
-            Cause::Busy(None) | Cause::Unreachable | Cause::CutOff => Some(backoff),
+            Cause::Busy(None) | Cause::Unexplained | Cause::Unreachable | Cause::CutOff => Some(backoff),
             _ => None,
         }
     }
 }
 
+fn has_any(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
 fn classify(status: u16, body: &str) -> Cause {
     let body = body.to_lowercase();
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
+    let says = |phrases: &[&str]| has_any(&body, phrases);
+    let is_outage = says(&OUTAGE_PHRASES);
+    let is_overflow = says(&OVERFLOW_PHRASES) || (says(&WHAT_OVERFLOWS) && says(&HOW_IT_OVERFLOWS) && !is_outage);
     match status {
-        _ if status == 413 || says(&OVERFLOW_PHRASES) => Cause::Overflow,
         _ if status == 402 || says(&["insufficient_quota", "credit balance is too low"]) => Cause::NoCredit,
+        _ if status == 413 || is_overflow => Cause::Overflow,
         401 => Cause::BadKey,
+        400 if says(&["api key"]) => Cause::BadKey,
         403 if says(&["key", "auth", "token"]) => Cause::BadKey,
         404 | 405 => Cause::NotFound,
-        408 | 409 | 429 | 500.. => Cause::Busy(None),
+        529 => Cause::Busy(None),
+        408 | 409 | 429 | 500.. if is_outage => Cause::Busy(None),
+        408 | 409 | 429 | 500.. => Cause::Unexplained,
         _ => Cause::Rejected,
     }
 }
@@ -137,8 +206,12 @@ mod tests {
     #[test]
     fn only_passing_faults_are_retried() {
         for status in [408, 409, 429, 500, 503, 529] {
-            assert_eq!(cause(status, &[], ""), Cause::Busy(None), "{status}");
+            assert_eq!(cause(status, &[], "Service unavailable"), Cause::Busy(None), "{status}");
         }
+        assert_eq!(cause(500, &[], "context deadline exceeded"), Cause::Busy(None));
+        assert_eq!(cause(429, &[], "Rate limit of 30,000 input tokens per minute exceeded"), Cause::Busy(None));
+        assert_eq!(cause(500, &[], "The KV cache is full"), Cause::Unexplained);
+        assert_eq!(cause(400, &[], "Please pass a valid API key"), Cause::BadKey);
         assert_eq!(cause(500, &[("x-should-retry", "false")], ""), Cause::Rejected);
         assert_eq!(cause(429, &[], r#"{"error":{"code":"insufficient_quota"}}"#), Cause::NoCredit);
         assert_eq!(cause(402, &[], ""), Cause::NoCredit);
@@ -152,7 +225,7 @@ mod tests {
         assert_eq!(cause(429, &[("retry-after-ms", "250"), ("retry-after", "9")], ""), waits(0.25));
         assert_eq!(cause(429, &[("retry-after", "9")], ""), waits(9.0));
         assert_eq!(cause(429, &[("retry-after", "Thu, 01 Jan 2026 00:00:30 GMT")], ""), waits(30.0));
-        assert_eq!(cause(429, &[("retry-after", "-1")], ""), Cause::Busy(None));
+        assert_eq!(cause(429, &[("retry-after", "-1")], "Rate limit"), Cause::Busy(None));
     }
 
     #[test]
@@ -160,6 +233,12 @@ mod tests {
         for (status, body) in [
             (400, "prompt is too long: 210000 tokens > 200000 maximum"),
             (413, ""),
+            (500, "Context size has been exceeded."),
+            (500, "no user query found in messages"),
+            (400, "The input token count (1196265) exceeds the maximum number of tokens allowed (1048575)."),
+            (400, "The number of tokens to keep from the initial prompt is greater than the context length"),
+            (400, "Please reduce the length of the messages or completion."),
+            (429, "Request too large on tokens per min (TPM): Limit 30000. The input or output tokens must be reduced"),
             (400, "This model's maximum context length is 8192 tokens"),
             (500, "request (5147 tokens) exceeds the available context size (4096 tokens)"),
         ] {

@@ -54,6 +54,28 @@ pub enum Part {
     Call(Call),
 }
 
+impl Part {
+    pub fn text(text: &str) -> Self {
+        Self::Text { text: text.to_owned(), native: None }
+    }
+
+    /// Whether it is a call, or words for the user.
+    pub(super) fn says_something(&self) -> bool {
+        match self {
+            Self::Text { text, .. } => !text.trim().is_empty(),
+            Self::Thinking { .. } => false,
+            Self::Call(_) => true,
+        }
+    }
+
+    pub(super) fn without_native(&self) -> Self {
+        let mut part = self.clone();
+        let (Self::Text { native, .. } | Self::Thinking { native, .. } | Self::Call(Call { native, .. })) = &mut part;
+        *native = None;
+        part
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Call {
     pub id: String,
@@ -65,6 +87,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// Whether every provider takes this character in a call's name and id.
+    pub(super) fn is_plain(character: char) -> bool {
+        character.is_ascii_alphanumeric() || character == '_' || character == '-'
+    }
+
     /// Broken arguments go back as none, because servers refuse a history that holds them.
     pub fn replayable_arguments(&self) -> Map<String, Value> {
         serde_json::from_str(&self.arguments).unwrap_or_default()
@@ -128,6 +155,14 @@ pub(super) fn text_of(parts: &[Part]) -> String {
         .iter()
         .filter_map(|part| if let Part::Text { text, .. } = part { Some(text.as_str()) } else { None })
         .collect()
+}
+
+pub(super) fn pictures_of(messages: &[Message]) -> impl Iterator<Item = &Image> {
+    messages.iter().flat_map(|message| match message {
+        Message::User(_, images) => images.iter().collect(),
+        Message::Results(results) => results.iter().filter_map(|result| result.image.as_ref()).collect(),
+        Message::Assistant { .. } => Vec::new(),
+    })
 }
 
 pub(super) fn calls_of(parts: &[Part]) -> impl Iterator<Item = &Call> {

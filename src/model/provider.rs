@@ -7,10 +7,12 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::client::Endpoint;
-use super::{Error, Models};
+use super::dialect::Dialect;
+use super::{Error, ExtraHeaders, Models, Preset};
 use crate::audit;
 use crate::ids::{Invalid, Name, ProviderId, UserId, text_type};
 use crate::store::{Json, Sql, Time};
+use crate::sys::lock;
 use crate::vault::as_pasted;
 
 /// A wire format.
@@ -20,7 +22,7 @@ use crate::vault::as_pasted;
 pub enum Kind {
     /// Anthropic's Messages API.
     Anthropic,
-    /// Chat Completions, which OpenRouter, Ollama, llama.cpp and vLLM speak.
+    /// Chat Completions, which most other services and programs speak.
     OpenaiChat,
     /// OpenAI's Responses API.
     OpenaiResponses,
@@ -89,31 +91,88 @@ impl FromStr for BaseUrl {
     }
 }
 
+impl BaseUrl {
+    pub(super) fn is_at_server_of(&self, other: &Self) -> bool {
+        let server = |url: &Self| url::Url::parse(url.as_str()).ok().map(|url| url.origin());
+        server(self) == server(other)
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Provider {
     pub id: ProviderId,
     pub name: Name,
     pub kind: Kind,
     pub base_url: BaseUrl,
+    /// The preset that it was made from.
+    pub preset: Option<String>,
+    /// The names of its extra headers. Their values are never shown.
+    pub headers: Vec<String>,
+}
+
+impl Provider {
+    pub(super) fn known_as(&self) -> Option<&'static Preset> {
+        Preset::of(self.preset.as_deref(), &self.base_url)
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
+        self.known_as().map_or(Dialect::USUAL, |preset| preset.dialect)
+    }
 }
 
 #[derive(Debug, Clone, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewProvider {
     pub name: Name,
-    pub kind: Kind,
-    pub base_url: BaseUrl,
+    /// A server that Ingle knows, such as `gemini`. Without one, `kind` and `base_url` are needed.
+    pub preset: Option<String>,
+    pub kind: Option<Kind>,
+    pub base_url: Option<BaseUrl>,
     /// May be empty. It is never shown again.
     #[serde(default)]
     #[schema(value_type = String)]
     pub key: SecretString,
+    /// Sent with every request, by name.
+    #[serde(default)]
+    #[schema(value_type = std::collections::BTreeMap<String, String>)]
+    pub headers: ExtraHeaders,
+}
+
+#[derive(Debug, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProviderChanges {
+    pub base_url: Option<BaseUrl>,
+    /// If empty, the stored key is kept. It must be given with an address on another server.
+    #[serde(default)]
+    #[schema(value_type = String)]
+    pub key: SecretString,
+    /// They replace all of the extra headers. If left out, those are kept, but not for another server.
+    #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
+    pub headers: Option<ExtraHeaders>,
 }
 
 impl NewProvider {
     pub(super) fn endpoint(&self) -> Result<Endpoint, Error> {
-        let key = clean_key(&self.key)?;
-        Ok(Endpoint { name: self.name.clone(), kind: self.kind, base_url: self.base_url.clone(), key })
+        let preset = self.preset.as_deref().map(Preset::named).transpose()?;
+        let kind = self.kind.or(preset.map(|preset| preset.kind));
+        let base_url = self.base_url.clone().or(preset.map(|preset| preset.base_url.parse()).transpose()?);
+        let (Some(kind), Some(base_url)) = (kind, base_url) else {
+            return Err(Invalid("a provider needs a preset, or both a kind and a base URL".to_owned()).into());
+        };
+        let provider = Provider {
+            id: ProviderId::random(),
+            name: self.name.clone(),
+            kind,
+            base_url,
+            preset: self.preset.clone(),
+            headers: names_of(&self.headers),
+        };
+        Ok(Endpoint { provider, key: clean_key(&self.key)?, headers: self.headers.clone() })
     }
+}
+
+fn names_of(headers: &ExtraHeaders) -> Vec<String> {
+    headers.pairs().map(|(name, _)| name.to_owned()).collect()
 }
 
 fn clean_key(key: &SecretString) -> Result<SecretString, Error> {
@@ -126,61 +185,105 @@ fn clean_key(key: &SecretString) -> Result<SecretString, Error> {
 }
 
 /// The providers that the user `?1` may use.
-const USABLE: &str = "SELECT id, name, kind, base_url, sealed_key FROM providers
-    WHERE (owner_id = ?1
+const USABLE: &str = "(owner_id = ?1
         OR EXISTS (SELECT 1 FROM users WHERE users.id = ?1 AND role = 'admin')
         OR EXISTS (SELECT 1 FROM provider_grants WHERE provider_id = providers.id AND user_id = ?1))";
 
-fn parse(row: &Row) -> rusqlite::Result<(Provider, Vec<u8>)> {
-    let kind = row.get::<_, Json<_>>(2)?.0;
-    Ok((Provider { id: row.get(0)?, name: row.get(1)?, kind, base_url: row.get(3)? }, row.get(4)?))
+/// A provider as it is stored.
+struct Stored {
+    /// Without the names of its headers, which are sealed with their values.
+    provider: Provider,
+    sealed_key: Vec<u8>,
+    sealed_headers: Option<Vec<u8>>,
+}
+
+const SELECT: &str = "SELECT id, name, kind, base_url, preset, sealed_key, sealed_headers FROM providers";
+
+fn parse(row: &Row) -> rusqlite::Result<Stored> {
+    let provider = Provider {
+        id: row.get(0)?,
+        name: row.get(1)?,
+        kind: row.get::<_, Json<_>>(2)?.0,
+        base_url: row.get(3)?,
+        preset: row.get(4)?,
+        headers: Vec::new(),
+    };
+    Ok(Stored { provider, sealed_key: row.get(5)?, sealed_headers: row.get(6)? })
+}
+
+fn place_of_headers(provider: &Provider) -> String {
+    format!("{} headers", provider.id)
 }
 
 impl Models {
     pub async fn add_provider(&self, owner: &UserId, new: NewProvider) -> Result<Provider, Error> {
-        let Endpoint { name, kind, base_url, key } = new.endpoint()?;
-        let provider = Provider { id: ProviderId::random(), name, kind, base_url };
-        let (row, owner, sealed) = (provider.clone(), owner.clone(), self.0.vault.seal(&key, provider.id.as_str()));
+        let endpoint = new.endpoint()?;
+        let (Stored { provider: row, sealed_key, sealed_headers }, owner) = (self.seal(&endpoint), owner.clone());
         let insert = self.0.store.write(move |db| {
-            let values = params![row.id, owner, row.name, Json(row.kind), row.base_url, sealed, Time::now()];
-            db.run("INSERT INTO providers VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+            let Provider { id, name, kind, base_url, preset, .. } = row;
+            let values =
+                params![id, owner, name, Json(kind), base_url, sealed_key, Time::now(), preset, sealed_headers];
+            db.run("INSERT INTO providers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
         });
         match insert.await {
-            Err(error) if error.is_duplicate() => Err(Error::ProviderExists(provider.name)),
-            outcome => outcome.map(|_| provider).map_err(Into::into),
+            Ok(_) => Ok(endpoint.provider),
+            Err(error) if error.is_duplicate() => Err(Error::ProviderExists(endpoint.provider.name)),
+            Err(error) => Err(error.into()),
         }
     }
 
-    /// An empty key keeps the stored one, but not for another server: whoever may edit a provider could then have its key
-    /// sent to them.
+    /// A stored key or header is not kept for another server: whoever may edit a provider could then have it sent to them.
     pub async fn update_provider(
         &self,
         user: &UserId,
         name: &str,
-        base_url: Option<BaseUrl>,
-        key: &SecretString,
+        changes: ProviderChanges,
     ) -> Result<Provider, Error> {
-        let (mut provider, mut key) = (self.provider(user, name).await?, clean_key(key)?);
-        let base_url = base_url.unwrap_or_else(|| provider.base_url.clone());
+        let stored = self.row(user, name).await?;
+        let mut provider = stored.provider.clone();
+        provider.base_url = changes.base_url.unwrap_or(provider.base_url);
+        let has_moved = !provider.base_url.is_at_server_of(&stored.provider.base_url);
+
+        let mut key = clean_key(&changes.key)?;
         if key.expose_secret().is_empty() {
-            key = self.endpoint(user, name).await?.key;
-            let server = |url: &BaseUrl| url::Url::parse(url.as_str()).ok().map(|url| url.origin());
-            if !key.expose_secret().is_empty() && server(&base_url) != server(&provider.base_url) {
+            key = self.key_of(&stored)?;
+            if has_moved && !key.expose_secret().is_empty() {
                 return Err(Error::KeyNeeded);
             }
         }
-        provider.base_url = base_url;
-        crate::sys::lock(&self.0.windows).clear();
-        let (row, sealed) = (provider.clone(), self.0.vault.seal(&key, provider.id.as_str()));
-        let sql = "UPDATE providers SET base_url = ?, sealed_key = ? WHERE id = ?";
-        self.0.store.write(move |db| db.run(sql, params![row.base_url, sealed, row.id])).await?;
-        Ok(provider)
+        let headers = match changes.headers {
+            Some(headers) => headers,
+            None if has_moved && stored.sealed_headers.is_some() => return Err(Error::HeadersNeeded),
+            None => self.headers_of(&stored)?,
+        };
+        provider.headers = names_of(&headers);
+
+        let endpoint = Endpoint { provider, key, headers };
+        let Stored { provider: row, sealed_key, sealed_headers } = self.seal(&endpoint);
+        let write = self.0.store.write(move |db| {
+            if has_moved {
+                db.run("DELETE FROM listed_prices WHERE provider_id = ?", [&row.id])?;
+            }
+            let sql = "UPDATE providers SET base_url = ?, sealed_key = ?, sealed_headers = ? WHERE id = ?";
+            db.run(sql, params![row.base_url, sealed_key, sealed_headers, row.id])
+        });
+        write.await?;
+        self.forget_what_was_learnt(&endpoint.provider);
+        Ok(endpoint.provider)
     }
 
     pub async fn remove_provider(&self, user: &UserId, name: &str) -> Result<(), Error> {
-        let id = self.provider(user, name).await?.id;
-        self.0.store.write(move |db| db.run("DELETE FROM providers WHERE id = ?", [id])).await?;
+        let provider = self.provider(user, name).await?;
+        self.forget_what_was_learnt(&provider);
+        self.0.store.write(move |db| db.run("DELETE FROM providers WHERE id = ?", [provider.id])).await?;
         Ok(())
+    }
+
+    fn forget_what_was_learnt(&self, provider: &Provider) {
+        let is_anothers = |model: &ModelRef| !model.provider().eq_ignore_ascii_case(provider.name.as_str());
+        lock(&self.0.windows).retain(|model, _| is_anothers(model));
+        lock(&self.0.dialects).retain(|model, _| is_anothers(model));
+        lock(&self.0.listings).remove(&provider.id);
     }
 
     /// Lets `member` use a provider that `granter` can.
@@ -212,35 +315,61 @@ impl Models {
     }
 
     pub async fn providers(&self, user: &UserId) -> Result<Vec<Provider>, Error> {
-        let user = user.clone();
-        let rows = self.0.store.read(move |db| db.all(&format!("{USABLE} ORDER BY name"), [user], parse)).await?;
-        Ok(rows.into_iter().map(|(provider, _)| provider).collect())
+        let (user, sql) = (user.clone(), format!("{SELECT} WHERE {USABLE} ORDER BY name"));
+        let rows = self.0.store.read(move |db| db.all(&sql, [user], parse)).await?;
+        Ok(rows.into_iter().map(|stored| self.shown(stored)).collect())
     }
 
     pub async fn provider(&self, user: &UserId, name: &str) -> Result<Provider, Error> {
-        Ok(self.row(user, name).await?.0)
+        Ok(self.shown(self.row(user, name).await?))
     }
 
     /// For keeping them out of what is stored. A stand-in such as "ollama" is left out.
     pub async fn keys(&self) -> Result<Vec<SecretString>, crate::store::Error> {
-        let rows = self
-            .0
-            .store
-            .read(|db| db.all("SELECT id, name, kind, base_url, sealed_key FROM providers", [], parse))
-            .await?;
-        let keys = rows.iter().flat_map(|(provider, sealed)| self.0.vault.unseal(sealed, provider.id.as_str()));
+        let rows = self.0.store.read(|db| db.all(SELECT, [], parse)).await?;
+        let keys = rows.into_iter().flat_map(|stored| self.unseal(stored)).flat_map(|endpoint| endpoint.secrets());
         Ok(keys.filter(|key| key.expose_secret().len() >= 16).collect())
     }
 
     pub(super) async fn endpoint(&self, user: &UserId, name: &str) -> Result<Endpoint, Error> {
-        let (Provider { id, name, kind, base_url }, sealed) = self.row(user, name).await?;
-        let key = self.0.vault.unseal(&sealed, id.as_str()).map_err(|error| Error::LostKey(name.clone(), error))?;
-        Ok(Endpoint { name, kind, base_url, key })
+        self.unseal(self.row(user, name).await?)
     }
 
-    async fn row(&self, user: &UserId, name: &str) -> Result<(Provider, Vec<u8>), Error> {
-        let values = (user.clone(), name.to_owned());
-        let row = self.0.store.read(move |db| db.first(&format!("{USABLE} AND name = ?2"), values, parse)).await?;
+    async fn row(&self, user: &UserId, name: &str) -> Result<Stored, Error> {
+        let (values, sql) = ((user.clone(), name.to_owned()), format!("{SELECT} WHERE {USABLE} AND name = ?2"));
+        let row = self.0.store.read(move |db| db.first(&sql, values, parse)).await?;
         row.ok_or_else(|| Error::NoSuchProvider(name.to_owned()))
+    }
+
+    /// A provider is still shown when its vault key is lost, so that it can be mended.
+    fn shown(&self, stored: Stored) -> Provider {
+        Provider { headers: names_of(&self.headers_of(&stored).unwrap_or_default()), ..stored.provider }
+    }
+
+    fn seal(&self, Endpoint { provider, key, headers }: &Endpoint) -> Stored {
+        let has_headers = headers.pairs().next().is_some();
+        Stored {
+            provider: provider.clone(),
+            sealed_key: self.0.vault.seal(key, provider.id.as_str()),
+            sealed_headers: has_headers.then(|| self.0.vault.seal(&headers.lines(), &place_of_headers(provider))),
+        }
+    }
+
+    fn unseal(&self, stored: Stored) -> Result<Endpoint, Error> {
+        Ok(Endpoint { key: self.key_of(&stored)?, headers: self.headers_of(&stored)?, provider: stored.provider })
+    }
+
+    fn key_of(&self, Stored { provider, sealed_key, .. }: &Stored) -> Result<SecretString, Error> {
+        self.0
+            .vault
+            .unseal(sealed_key, provider.id.as_str())
+            .map_err(|error| Error::LostKey(provider.name.clone(), error))
+    }
+
+    fn headers_of(&self, Stored { provider, sealed_headers, .. }: &Stored) -> Result<ExtraHeaders, Error> {
+        let Some(sealed) = sealed_headers else { return Ok(ExtraHeaders::default()) };
+        let lines = self.0.vault.unseal(sealed, &place_of_headers(provider));
+        let lines = lines.map_err(|error| Error::LostKey(provider.name.clone(), error))?;
+        Ok(ExtraHeaders::parse(lines.expose_secret())?)
     }
 }

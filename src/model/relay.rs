@@ -67,9 +67,10 @@ impl Models {
     ) -> Result<Response<BoxStream<'static, io::Result<Bytes>>>, Error> {
         let Relayed { route: Route { format, count }, is_beta, headers, body } = request;
         let endpoint = self.endpoint(&account.owner, model.provider()).await?;
-        if (format == Kind::Anthropic) != (endpoint.kind == Kind::Anthropic) {
-            return Err(Error::WrongFormat(endpoint.name, endpoint.kind));
+        if (format == Kind::Anthropic) != (endpoint.provider.kind == Kind::Anthropic) {
+            return Err(Error::WrongFormat(endpoint.provider.name, endpoint.provider.kind));
         }
+        self.refresh_listing(&endpoint).await;
         let path =
             [format.inference_path(), count.unwrap_or_default(), if is_beta { "?beta=true" } else { "" }].concat();
         let reservation = match count {
@@ -90,8 +91,8 @@ impl Models {
         // task of its own, which keeps its place meanwhile.
         let exchange = tokio::spawn(async move {
             let send = async {
-                let request = endpoint.request(Method::POST, &path, Some(body.into()))?;
-                request.headers(headers).send().await.map_err(Failure::from_transport)
+                let request = endpoint.request(Method::POST, &path, headers, Some(body.into()))?;
+                request.send().await.map_err(Failure::from_transport)
             };
             let answer = send.await;
             let is_accepted = answer.as_ref().is_ok_and(|answer| answer.status().is_success());
@@ -102,7 +103,7 @@ impl Models {
             meter.is_streamed =
                 answer.headers().get(CONTENT_TYPE).is_none_or(|kind| !kind.as_bytes().starts_with(b"application/json"));
 
-            let spellings = Spellings::of(endpoint.real_key());
+            let spellings = Spellings::of(&endpoint.secrets());
             let mut head = Response::builder().status(answer.status());
             for (name, value) in answer
                 .headers()

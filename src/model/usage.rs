@@ -67,12 +67,13 @@ impl Reservation {
             Some(usage) if finished => usage,
             _ => {
                 let known = reported.unwrap_or(self.estimate);
-                Usage { output_tokens: known.output_tokens.max(tokens_in(received_bytes)), estimated: true, ..known }
+                let output_tokens = known.output_tokens.max(tokens_in(received_bytes));
+                Usage { output_tokens, estimated: true, cost: None, ..known }
             }
         };
         let Self { models, account, model, row, day, estimate, _places } = self;
         let write = models.0.store.write(move |db| {
-            let usage = Usage { cost: price::of(db, &model)?.map(|price| price.cost(usage)), ..usage };
+            let usage = Usage { cost: price::cost_of(db, &model, usage)?, ..usage };
             let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, estimated, cost } = usage;
             let sql =
                 "UPDATE usage SET input_tokens = ?, output_tokens = ?, cache_read_tokens = ?, cache_write_tokens = ?,

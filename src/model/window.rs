@@ -1,11 +1,7 @@
 //! How much a model can be shown at once. No table stays current, and a local server's window is its owner's choice, so
 //! it is found out: from the provider's list of models, from a refusal, or from a reply that has read too little.
 
-use std::time::Duration;
-
-use serde_json::Value;
-
-use super::{Message, ModelRef, Models, Part, Prompt, Usage, usage};
+use super::{Message, ModelRef, Models, Part, Prompt, Usage, prompt, usage};
 use crate::ids::UserId;
 use crate::sys::lock;
 
@@ -42,7 +38,7 @@ impl Prompt<'_> {
         const AROUND_EACH: usize = 60;
         let schemas: usize = self.preamble.tools.iter().map(|tool| tool.parameters.to_string().len()).sum();
         let bytes = schemas + self.texts().iter().map(|text| text.len() + AROUND_EACH).sum::<usize>();
-        usage::tokens_in(bytes).saturating_add(super::images(self).count() as u32 * IMAGE_TOKENS)
+        usage::tokens_in(bytes).saturating_add(prompt::pictures_of(&self.messages).count() as u32 * IMAGE_TOKENS)
     }
 
     /// Whether a server that reports `usage` must have dropped part of this without saying so.
@@ -59,31 +55,41 @@ impl Prompt<'_> {
     }
 }
 
-/// From one entry of a provider's list of models.
-pub(super) fn listed(model: &Value) -> Option<u32> {
-    let fields = ["max_input_tokens", "context_length", "max_model_len", "context_window"].map(|name| &model[name]);
-    fields.into_iter().chain([&model["meta"]["n_ctx"]]).find_map(Value::as_u64)?.try_into().ok()
-}
-
 /// From the words of a refusal.
-fn stated(refusal: &str) -> Option<u32> {
+pub(super) fn stated(refusal: &str) -> Option<u32> {
     let refusal = refusal.to_lowercase().replace(',', "");
-    ["context size (", "context length is ", "context length of ", "tokens > "]
-        .into_iter()
-        .find_map(|before| refusal.split_once(before)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
+    [
+        "context size (",
+        "context length is ",
+        "context length of only ",
+        "context length of ",
+        "prompt length is ",
+        "tokens allowed (",
+        "too large for model with ",
+        "tokens > ",
+        "n_ctx: ",
+        // No request can be larger than what the account may send in a minute.
+        "(tpm): limit ",
+    ]
+    .into_iter()
+    .find_map(|before| refusal.split_once(before)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
 }
 
 impl Models {
     /// In tokens. The provider is asked only once a prompt of `tokens` could be too long for some model.
     pub async fn window(&self, user: &UserId, model: &ModelRef, tokens: u32) -> u32 {
-        let known = lock(&self.0.windows).get(model).copied();
+        let known = self.known_window(model);
         if known.is_some() || tokens < SMALLEST_WINDOW {
             return known.unwrap_or(USUAL_WINDOW);
         }
-        let ask = async { self.endpoint(user, model.provider()).await.ok()?.listing().await.ok() };
-        let listing = tokio::time::timeout(Duration::from_secs(3), ask).await.ok().flatten().unwrap_or_default();
-        let window = listing.iter().find(|entry| entry["id"] == model.model()).and_then(listed);
-        self.learn_window(model, window.filter(|window| *window > 0).unwrap_or(USUAL_WINDOW))
+        let Ok(endpoint) = self.endpoint(user, model.provider()).await else { return USUAL_WINDOW };
+        let listing = self.refresh_listing(&endpoint).await;
+        let listed = listing.iter().find(|listed| listed.name == model.model()).and_then(|listed| listed.window);
+        self.learn_window(model, listed.unwrap_or(USUAL_WINDOW))
+    }
+
+    pub(super) fn known_window(&self, model: &ModelRef) -> Option<u32> {
+        lock(&self.0.windows).get(model).copied()
     }
 
     pub(super) fn learn_from_refusal(&self, model: &ModelRef, refusal: &str, prompt: &Prompt) {
@@ -114,6 +120,8 @@ mod tests {
             ("prompt is too long: 210000 tokens > 200000 maximum", Some(200_000)),
             ("This model's maximum context length is 8,192 tokens. However, you requested 9000", Some(8192)),
             ("request (5147 tokens) exceeds the available context size (4096 tokens)", Some(4096)),
+            ("on tokens per minute (TPM): Limit 8000, Requested 8590, please reduce your message size", Some(8000)),
+            ("Prompt contains 40000 tokens, too large for model with 32768 maximum context length", Some(32_768)),
             ("Your input exceeds the context window of this model.", None),
         ] {
             assert_eq!(stated(refusal), window, "{refusal}");

@@ -28,6 +28,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/007_harnesses.sql"),
     include_str!("migrations/008_browser.sql"),
     include_str!("migrations/009_admin.sql"),
+    include_str!("migrations/010_household.sql"),
 ];
 
 #[derive(Debug, thiserror::Error)]

@@ -110,7 +110,7 @@ test("a photo and a file go in, a chart comes out, and an edit opens to its diff
 
 test("a turn is steered, fails, and is tried again; then its conversation is found, renamed, exported and put away", async (t) => {
   const { model, server, page, look, tap, see, reaches, choose, send, said } = await setUpAgent(t);
-  await model.script({ text: "Looking at trains.", hold: true }, { refusal: [400, "Your credit balance is too low"] }, { text: "The ferry leaves at nine." });
+  await model.script({ text: "Looking at trains.", hold: true }, { refusal: [402, "Your credit balance is too low"] }, { text: "The ferry leaves at nine." });
   await send("Get me to the island");
   await page.getByPlaceholder("Steer it").waitFor();
   await send("By boat");

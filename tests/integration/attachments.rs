@@ -42,7 +42,7 @@ async fn files_reach_the_machine_before_the_model_and_pictures_reach_a_model_tha
 
         server.set(json!({"model": "test/blind"})).await;
         assert_eq!(server.cli(&["ask", "ada", "", "--attach", &paths[0]]).await.ok(), "Not seen.\n");
-        assert_has(model.last_request(), "Pictures can't be shown to you");
+        assert_has(model.last_request(), "it can't be shown to you");
         assert_eq!(server.sh("ls uploads").await.ok(), "a photo-2.png\na photo.png\nnotes.txt\n");
     }
 }

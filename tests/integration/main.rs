@@ -19,6 +19,7 @@ mod console;
 mod conversations;
 mod crashes;
 mod devices;
+mod dialects;
 mod documents;
 mod egress;
 mod faults;

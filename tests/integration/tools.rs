@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::model::{KINDS, Step, bash, call, refuse, say};
+use crate::support::model::{KINDS, Step, bash, call, say};
 use crate::support::*;
 
 /// One transparent pixel.
@@ -117,12 +117,7 @@ async fn an_image_reaches_a_model_that_sees_and_does_not_jam_one_that_does_not()
 
         server.set(json!({"model": "test/blind"})).await;
         assert_eq!(server.next_turn(&conversation, "Again").await.reply(), "I can't see.");
-        assert_has(model.last_request(), "It can't be shown to you.");
-
-        server.set(json!({"model": "test/scripted"})).await;
-        model.script([refuse(400, "Provider returned error"), say("Without it, then.")]);
-        assert_eq!(server.next_turn(&conversation, "Once more").await.reply(), "Without it, then.");
-        assert!(!model.last_request().contains(PNG));
+        assert_has(model.last_request(), "it can't be shown to you");
     }
 }
 

@@ -1,19 +1,13 @@
-//! One request to the model: making room for it, and what each way of failing leads to.
-
-use std::time::{Duration, Instant};
+//! One request to the model, and making room for it.
 
 use super::Turn;
 use crate::agent::approval::{self, Question};
-use crate::agent::event::{Asker, Body, Compaction, Event, Outcome, Seq, ToolCall, Trim};
+use crate::agent::event::{Asker, Body, Compaction, Event, Seq, ToolCall, Trim};
 use crate::agent::rut::{Remedy, Track};
 use crate::agent::step::Loose;
 use crate::agent::{Error, compaction, context, log};
-use crate::model::{self, Completion, Delta, ModelRef, Prompt, Reply, Stop};
+use crate::model::{self, Completion, Delta, ModelRef, Prompt, Reply, SMALLEST_WINDOW, Stop};
 use crate::store::Time;
-
-/// How long a failing provider is tried for at a stretch, and how long if there is a fallback to move to.
-const ROUND: Duration = Duration::from_secs(32);
-const BEFORE_FALLBACK: Duration = Duration::from_secs(8);
 
 impl Turn {
     pub(super) async fn ask_model(&mut self) -> Result<(), Error> {
@@ -24,7 +18,7 @@ impl Turn {
         let Some(model) = self.model() else { return Ok(()) };
         self.load_images().await;
         let (asked, tokens) = (Loose::in_log(&self.events).messages(), self.tokens());
-        self.window = match self.agent.tuning.window.filter(|_| !self.has_fallen_back) {
+        self.window = match self.agent.tuning.window.filter(|_| !self.trouble.has_fallen_back) {
             Some(window) => window,
             None => self.agents.0.models.window(&self.agent.owner, &model, tokens).await,
         };
@@ -45,14 +39,20 @@ impl Turn {
                 break;
             }
         }
+        let mut refusal = None;
         let outcome = loop {
             let outcome = self.complete(&model, compacting.is_some()).await;
-            if !matches!(outcome, Err(model::Error::Overflow(_))) {
-                break outcome;
+            match &outcome {
+                Err(model::Error::Overflow(_)) => {}
+                Err(model::Error::Refused(words)) => {
+                    self.trouble.refused_tokens = Some(tokens);
+                    refusal = Some(Body::Notice { text: format!("{words}. Ingle goes on with a shorter history.") });
+                }
+                _ => break outcome,
             }
             if compacting.is_none() && compaction::is_due(&self.events[..logged], tokens, tokens.min(self.window)) {
                 self.events.truncate(logged);
-                return self.append(vec![Body::Compacting]).await;
+                return self.append(refusal.into_iter().chain([Body::Compacting]).collect()).await;
             }
             if !self.tighten(logged, current) {
                 break outcome;
@@ -70,13 +70,16 @@ impl Turn {
             {
                 self.compact(saw, &self.outline(saw), reply.usage).await
             }
-            (Err(model::Error::Overflow(_)), Some(_)) => {
+            (Err(model::Error::Overflow(_) | model::Error::Refused(_)), Some(_)) => {
                 self.compact(saw, &self.outline(saw), Default::default()).await
             }
             (Ok(reply), _) => {
                 let text = reply.text();
-                self.failing_since = None;
-                self.append(trim.into_iter().chain(cut).chain(reply_events(saw, reply)).collect()).await?;
+                self.trouble.failing_since = None;
+                let mut bodies: Vec<_> = trim.into_iter().collect();
+                bodies.extend(reply_events(saw, reply));
+                bodies.extend(refusal.into_iter().chain(cut).chain(self.notices_of_pictures(&model)));
+                self.append(bodies).await?;
                 self.show_files(&text).await
             }
             (Err(error), _) => self.after_failure(error, &model, asked).await,
@@ -100,41 +103,12 @@ impl Turn {
         self.append(vec![body]).await.map(|()| true)
     }
 
-    async fn pause(&mut self, question: Question) -> Result<(), Error> {
+    pub(super) async fn pause(&mut self, question: Question) -> Result<(), Error> {
         self.write(|db, agent, id| approval::table::insert(db, agent, Some(id), None, question).map(drop)).await
     }
 
-    async fn after_failure(&mut self, error: model::Error, model: &ModelRef, asked: Vec<Seq>) -> Result<(), Error> {
-        use model::Error::*;
-        let (since, patience) = (*self.failing_since.get_or_insert_with(Instant::now), self.agents.0.patience.outage);
-        // Someone who has only just written is told at once, and can try again.
-        let is_left_alone = self.is_unattended
-            || self.was_interrupted
-            || asked.first().is_some_and(|first| self.replies_since(*first) > 0 || self.is_a_wake_up(*first));
-        match (error, self.fallback()) {
-            (Store(error), _) => Err(error.into()),
-            (OverBudget(shortfall), _) => self.pause(Question::Budget(shortfall)).await,
-            (error @ (Outage(_) | Provider(_) | NoSuchProvider(_)), Some(fallback)) => {
-                self.has_fallen_back = true;
-                let text = format!("{fallback} takes over from {model} for this turn, because {error}.");
-                if std::mem::replace(&mut self.has_told_of_fallback, true) {
-                    return Ok(());
-                }
-                self.append(vec![Body::Notice { text }]).await
-            }
-            (error @ Outage(_), _) if is_left_alone && since.elapsed() + ROUND < patience => {
-                self.live.now.send_modify(|now| now.draft.apply(Delta::Retrying(ROUND, &error.to_string())));
-                self.stop.run_until_cancelled(tokio::time::sleep(ROUND)).await;
-                self.has_fallen_back = false;
-                // The user may have chosen another model meanwhile.
-                self.catch_up().await
-            }
-            (error, _) => self.end(Outcome::Failed, asked, Some(error.to_string())).await,
-        }
-    }
-
     pub(super) async fn compact(&mut self, saw: Seq, summary: &str, usage: model::Usage) -> Result<(), Error> {
-        let compaction = Compaction { usage, ..compaction::make(&self.events, saw, summary, self.window) };
+        let compaction = Compaction { usage, ..compaction::make(&self.events, saw, summary, self.usable_window()) };
         let beginning = std::sync::Arc::new(self.agents.beginning(&self.agent).await?);
         self.beginning = beginning.clone();
         self.write(move |db, _, id| {
@@ -149,18 +123,14 @@ impl Turn {
 
     /// For a model that has written no summary.
     fn outline(&self, saw: Seq) -> String {
-        let ((old, events), room) = (Compaction::split(&self.events), self.window as usize / 4);
+        let ((old, events), room) = (Compaction::split(&self.events), self.usable_window() as usize / 4);
         let old = old.map(|(_, old)| context::shortened(&old.summary, room)).unwrap_or_default();
         format!("{old}\n{}", compaction::outline(&events[..events.partition_point(|event| event.seq <= saw)], room))
     }
 
-    fn model(&self) -> Option<ModelRef> {
-        self.agent.tuning.fallback.clone().filter(|_| self.has_fallen_back).or(self.agent.model.clone())
-    }
-
-    /// If it has one that it has yet to move to.
-    fn fallback(&self) -> Option<ModelRef> {
-        self.agent.tuning.fallback.clone().filter(|fallback| Some(fallback) != self.model().as_ref())
+    /// A refusal that was not understood may have been an overflow, in a window that is smaller than it was taken for.
+    fn usable_window(&self) -> u32 {
+        self.trouble.refused_tokens.map_or(self.window, |refused| self.window.min(refused.max(SMALLEST_WINDOW)))
     }
 
     fn prompt(&self) -> Prompt<'_> {
@@ -179,12 +149,8 @@ impl Turn {
         estimate.max(counted.unwrap_or(0).min(u64::from(estimate) * 3) as u32)
     }
 
-    fn replies_since(&self, seq: Seq) -> usize {
+    pub(super) fn replies_since(&self, seq: Seq) -> usize {
         self.events.iter().filter(|event| event.seq > seq && matches!(event.body, Body::Reply { .. })).count()
-    }
-
-    fn is_a_wake_up(&self, seq: Seq) -> bool {
-        self.events.iter().any(|event| event.seq == seq && matches!(event.body, Body::Woken(_)))
     }
 
     /// Puts a tighter trim after the `logged` events, if there is one.
@@ -227,10 +193,16 @@ impl Turn {
         }
     }
 
-    async fn complete(&self, model: &ModelRef, is_summing_up: bool) -> Result<Reply, model::Error> {
-        let patience = self.agents.0.patience.outage.min(self.fallback().map_or(ROUND, |_| BEFORE_FALLBACK));
-        let call =
-            Completion { account: &self.agent.account(), model, prompt: self.prompt(), cancel: &self.stop, patience };
+    async fn complete(&mut self, model: &ModelRef, is_summing_up: bool) -> Result<Reply, model::Error> {
+        let mut concessions = self.trouble.concessions.clone();
+        let call = Completion {
+            account: &self.agent.account(),
+            model,
+            prompt: self.prompt(),
+            window: self.window,
+            cancel: &self.stop,
+            patience: self.patience(),
+        };
         let now = &self.live.now;
         if is_summing_up {
             now.send_modify(|now| now.draft.activity = "Saving to memory, and summing up".to_owned());
@@ -240,7 +212,9 @@ impl Turn {
                 now.send_modify(|now| now.draft.apply(delta));
             }
         };
-        self.agents.0.models.complete(&call, &mut show).await
+        let reply = self.agents.0.models.complete(&call, &mut concessions, &mut show).await;
+        self.trouble.concessions = concessions;
+        reply
     }
 
     pub(super) async fn show_files(&mut self, reply: &str) -> Result<(), Error> {

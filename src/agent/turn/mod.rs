@@ -6,16 +6,17 @@
 mod ask;
 mod harness;
 mod harness_start;
+mod trouble;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use rusqlite::Connection;
 use tokio_util::sync::CancellationToken;
 
+use self::trouble::Trouble;
 use super::event::{Asker, Body, Event, Outcome, Seq, Tally, ToolCall};
 use super::live::Live;
 use super::log::{self, Beginning, State};
@@ -52,9 +53,7 @@ pub struct Turn {
     is_set_aside: bool,
     /// The model's, in tokens.
     window: u32,
-    failing_since: Option<Instant>,
-    has_fallen_back: bool,
-    has_told_of_fallback: bool,
+    trouble: Trouble,
     has_told_of_truncation: bool,
 }
 
@@ -132,9 +131,7 @@ impl Turn {
                 window: agent.tuning.window.unwrap_or(USUAL_WINDOW),
                 beginning: beginning.into(),
                 images: HashMap::new(),
-                failing_since: None,
-                has_fallen_back: false,
-                has_told_of_fallback: false,
+                trouble: Trouble::default(),
                 has_told_of_truncation: false,
                 agents,
                 id,
@@ -218,8 +215,8 @@ impl Turn {
         if let Some(parent) = parent.await? {
             self.agents.rouse(&parent).await;
         }
-        (self.failing_since, self.has_fallen_back, self.has_told_of_fallback, self.was_interrupted) =
-            Default::default();
+        self.trouble = Trouble::default();
+        self.was_interrupted = false;
         Ok(())
     }
 

@@ -3,7 +3,6 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -14,7 +13,7 @@ use crate::auth::{Auth, User};
 use crate::http::Services;
 use crate::http::guard::Admin;
 use crate::http::problem::Result;
-use crate::model::{BaseUrl, Models, NewProvider, Provider};
+use crate::model::{ListedModel, Models, NewProvider, Provider, ProviderChanges};
 
 pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
@@ -45,17 +44,7 @@ async fn add_provider(
     Ok((StatusCode::CREATED, Json(models.add_provider(&admin.id, new).await?)))
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-struct ProviderChanges {
-    base_url: Option<BaseUrl>,
-    /// If empty, the stored key is kept. It must be given with an address on another server.
-    #[serde(default)]
-    #[schema(value_type = String)]
-    key: SecretString,
-}
-
-/// Replace a provider's key, and perhaps its address.
+/// Replace a provider's key, address or extra headers.
 #[utoipa::path(patch, path = "/providers/{provider}", params(("provider" = String, Path)), request_body = ProviderChanges, responses((status = 200, body = Provider)))]
 async fn update_provider(
     State(models): State<Models>,
@@ -63,7 +52,7 @@ async fn update_provider(
     Path(name): Path<String>,
     Json(changes): Json<ProviderChanges>,
 ) -> Result<Json<Provider>> {
-    Ok(Json(models.update_provider(&admin.id, &name, changes.base_url, &changes.key).await?))
+    Ok(Json(models.update_provider(&admin.id, &name, changes).await?))
 }
 
 /// Remove a provider and its key.
@@ -77,7 +66,7 @@ async fn remove_provider(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Ask a provider for the names of its models.
+/// Ask a provider for the names of its models. The best for an agent come first.
 #[utoipa::path(get, path = "/providers/{provider}/models", params(("provider" = String, Path), Paging), responses((status = 200, body = Page<String>)))]
 async fn list_models(
     State(models): State<Models>,
@@ -85,7 +74,11 @@ async fn list_models(
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<String>>> {
-    Ok(paging.slice(models.list(&user.id, &name).await?))
+    Ok(paging.slice(names(&models.list(&user.id, &name).await?)))
+}
+
+fn names(listed: &[ListedModel]) -> Vec<String> {
+    listed.iter().map(|model| model.name.clone()).collect()
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -100,7 +93,7 @@ async fn test_provider(
     Admin(admin): Admin,
     Path(name): Path<String>,
 ) -> Result<Json<Tested>> {
-    Ok(Json(Tested { models: models.test_provider(&admin.id, &name).await? }))
+    Ok(Json(Tested { models: names(&models.test_provider(&admin.id, &name).await?) }))
 }
 
 /// Let a member's agents use a provider.

@@ -18,8 +18,10 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct ModelChoice {
     chosen: String,
     typed: String,
-    /// Each provider, with its models as `PROVIDER/MODEL`.
+    /// Each provider, with its chat models as `PROVIDER/MODEL`.
     providers: Vec<(Name, Vec<String>)>,
+    /// The best of them all for an agent.
+    recommended: Option<String>,
     can_add_provider: bool,
 }
 
@@ -27,15 +29,25 @@ impl ModelChoice {
     pub async fn new(models: &Models, user: &User, chosen: &str, typed: &str) -> Result<Self> {
         let listings = models.providers(&user.id).await?.into_iter().map(|provider| async move {
             let listed = tokio::time::timeout(PATIENCE, models.list(&user.id, provider.name.as_str())).await;
-            let refs =
-                listed.into_iter().flatten().flatten().map(|model| format!("{}/{model}", provider.name)).collect();
-            (provider.name, refs)
+            (provider.name, listed.ok().and_then(|listed| listed.ok()).unwrap_or_default())
         });
-        let providers = futures_util::future::join_all(listings).await;
-        Ok(Self { chosen: chosen.to_owned(), typed: typed.to_owned(), providers, can_add_provider: user.is_admin() })
+        let (mut providers, mut ranked) = (Vec::new(), Vec::new());
+        for (provider, listed) in futures_util::future::join_all(listings).await {
+            let for_chat: Vec<_> = listed.iter().filter(|model| model.is_for_chat).collect();
+            let names: Vec<_> = for_chat.iter().map(|model| format!("{provider}/{}", model.name)).collect();
+            ranked.extend(for_chat.first().map(|best| best.rank()).zip(names.first().cloned()));
+            providers.push((provider, names));
+        }
+        Ok(Self {
+            chosen: chosen.to_owned(),
+            typed: typed.to_owned(),
+            providers,
+            recommended: ranked.into_iter().min().map(|(_, name)| name),
+            can_add_provider: user.is_admin(),
+        })
     }
 
-    /// If none is chosen, the one that the user's newest agent has, or else the first that is listed.
+    /// If none is chosen, the one that the user's newest agent has, or else the recommended one.
     pub async fn or_usual(mut self, agents: &Agents, user: &User) -> Result<Self> {
         if self.chosen.is_empty() {
             let used = agents
@@ -44,8 +56,7 @@ impl ModelChoice {
                 .into_iter()
                 .filter_map(|agent| Some((agent.created_at, agent.model?)));
             let newest = used.max_by_key(|(at, _)| *at).map(|(_, model)| model.to_string());
-            self.chosen =
-                newest.or(self.providers.iter().find_map(|(_, models)| models.first().cloned())).unwrap_or_default();
+            self.chosen = newest.or(self.recommended.clone()).unwrap_or_default();
         }
         Ok(self)
     }

@@ -1,5 +1,7 @@
 //! Setting up providers: the list, the presets, and one provider's key and models.
 
+use std::sync::Arc;
+
 use askama::Template;
 use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Redirect, Response};
@@ -13,7 +15,9 @@ use crate::agent::{Agent, Agents};
 use crate::http::Services;
 use crate::http::guard::Admin;
 use crate::http::problem::{Problem, Result};
-use crate::model::{Kind, Models, NewProvider, Price, Priced, Provider};
+use crate::model::{
+    ExtraHeaders, Kind, ListedModel, Models, NewProvider, PRESETS, Preset, Price, Priced, Provider, ProviderChanges,
+};
 
 pub fn routes() -> Router<Services> {
     Router::new()
@@ -22,59 +26,6 @@ pub fn routes() -> Router<Services> {
         .route("/providers/{provider}", get(show).post(update))
         .route("/providers/{provider}/remove", post(remove))
         .route("/providers/{provider}/price", post(set_price))
-}
-
-struct Preset {
-    name: &'static str,
-    label: &'static str,
-    summary: &'static str,
-    kind: Kind,
-    base_url: &'static str,
-    needs_key: bool,
-    hint: &'static str,
-}
-
-const fn hosted(
-    name: &'static str,
-    label: &'static str,
-    summary: &'static str,
-    kind: Kind,
-    base_url: &'static str,
-) -> Preset {
-    Preset { name, label, summary, kind, base_url, needs_key: true, hint: "" }
-}
-
-const fn local(name: &'static str, label: &'static str, base_url: &'static str, hint: &'static str) -> Preset {
-    Preset { name, label, summary: "On your own hardware", kind: Kind::OpenaiChat, base_url, needs_key: false, hint }
-}
-
-static PRESETS: [Preset; 7] = [
-    hosted("anthropic", "Anthropic", "Claude", Kind::Anthropic, "https://api.anthropic.com"),
-    hosted("openai", "OpenAI", "GPT", Kind::OpenaiResponses, "https://api.openai.com/v1"),
-    hosted("openrouter", "OpenRouter", "Many makers, one key", Kind::OpenaiChat, "https://openrouter.ai/api/v1"),
-    local(
-        "ollama",
-        "Ollama",
-        "http://localhost:11434/v1",
-        "Ollama silently drops what does not fit its context, which can be only 4,096 tokens. Start it with OLLAMA_CONTEXT_LENGTH=32768.",
-    ),
-    local(
-        "llama.cpp",
-        "llama.cpp",
-        "http://localhost:8080/v1",
-        "Start llama-server with --jinja, so that the model can call tools.",
-    ),
-    local(
-        "vllm",
-        "vLLM",
-        "http://localhost:8000/v1",
-        "Start vLLM with --enable-auto-tool-choice and your model's --tool-call-parser.",
-    ),
-    Preset { summary: "Any compatible server", ..local("custom", "Another", "", "") },
-];
-
-fn preset(name: &str) -> &'static Preset {
-    PRESETS.iter().find(|preset| preset.name == name).unwrap_or(&PRESETS[PRESETS.len() - 1])
 }
 
 #[derive(Template)]
@@ -90,15 +41,23 @@ async fn list(State(models): State<Models>, Admin(admin): Admin) -> Result<Respo
 #[derive(Template)]
 #[template(path = "new_provider.html")]
 struct New {
-    preset: &'static Preset,
+    /// `None` for a server that Ingle does not know.
+    preset: Option<&'static Preset>,
     name: String,
     kind: Kind,
     base_url: String,
     /// As it was just typed, so that it need not be pasted again. A stored key is never shown.
     key: SecretString,
+    headers: SecretString,
     error: Option<String>,
     /// The form was sound, and only the test failed.
     may_skip_test: bool,
+}
+
+impl New {
+    fn needs_key(&self) -> bool {
+        self.preset.is_some_and(|preset| preset.is_hosted)
+    }
 }
 
 #[derive(Deserialize)]
@@ -108,13 +67,14 @@ struct Choice {
 }
 
 async fn form(_: Admin, Query(choice): Query<Choice>) -> Result<Response> {
-    let preset = preset(&choice.preset);
+    let preset = Preset::named(&choice.preset).ok();
     page(&New {
         preset,
-        name: preset.name.to_owned(),
-        kind: preset.kind,
-        base_url: preset.base_url.to_owned(),
+        name: preset.map_or("custom", |preset| preset.name).to_owned(),
+        kind: preset.map_or(Kind::OpenaiChat, |preset| preset.kind),
+        base_url: preset.map_or("", |preset| preset.base_url).to_owned(),
         key: SecretString::default(),
+        headers: SecretString::default(),
         error: None,
         may_skip_test: false,
     })
@@ -126,6 +86,8 @@ struct Filled {
     kind: Kind,
     base_url: String,
     key: SecretString,
+    #[serde(default)]
+    headers: SecretString,
     skip_test: Option<String>,
 }
 
@@ -135,9 +97,17 @@ async fn add(
     Query(choice): Query<Choice>,
     Form(filled): Form<Filled>,
 ) -> Result<Response> {
-    let Filled { name, kind, base_url, key, skip_test } = filled;
+    let Filled { name, kind, base_url, key, headers, skip_test } = filled;
+    let preset = Preset::named(&choice.preset).ok();
     let add = async {
-        let new = NewProvider { name: name.parse()?, kind, base_url: base_url.parse()?, key: key.clone() };
+        let new = NewProvider {
+            name: name.parse()?,
+            preset: preset.map(|preset| preset.name.to_owned()),
+            kind: Some(kind),
+            base_url: Some(base_url.parse()?),
+            key: key.clone(),
+            headers: ExtraHeaders::parse(headers.expose_secret())?,
+        };
         if skip_test.is_none() {
             models.try_provider(&new).await?;
         }
@@ -147,11 +117,12 @@ async fn add(
         Ok(provider) => Ok(Redirect::to(&words::provider_url(&provider.name)).into_response()),
         Err(Problem { status, detail }) => {
             let again = New {
-                preset: preset(&choice.preset),
+                preset,
                 name,
                 kind,
                 base_url,
                 key,
+                headers,
                 error: Some(detail),
                 may_skip_test: status.is_server_error(),
             };
@@ -165,18 +136,19 @@ async fn add(
 #[template(path = "provider.html")]
 struct Show {
     provider: Provider,
-    models: Result<Vec<String>, String>,
+    models: Result<Arc<[ListedModel]>, String>,
     prices: Vec<Priced>,
     /// The first few.
     without_a_model: Vec<Agent>,
 }
 
 impl Show {
-    /// Of the models that it lists, and that have no price of their own.
-    fn shipped(&self) -> impl Iterator<Item = (&String, Price)> {
-        let unset =
-            self.models.iter().flatten().filter(|name| !self.prices.iter().any(|one| one.model.model() == *name));
-        unset.filter_map(|name| Some((name, Price::shipped(name)?)))
+    fn chat_models(&self) -> Vec<&ListedModel> {
+        self.models.iter().flat_map(|models| models.iter()).filter(|model| model.is_for_chat).collect()
+    }
+
+    fn price_of(&self, model: &ListedModel) -> Option<Price> {
+        self.prices.iter().find(|set| set.model.model() == model.name).map(|set| set.price).or(model.price)
     }
 }
 
@@ -202,6 +174,9 @@ async fn show(
 struct Changes {
     base_url: String,
     key: SecretString,
+    #[serde(default)]
+    headers: SecretString,
+    remove_headers: Option<String>,
 }
 
 async fn update(
@@ -210,7 +185,10 @@ async fn update(
     Path(name): Path<String>,
     Form(changes): Form<Changes>,
 ) -> Result<Redirect> {
-    let provider = models.update_provider(&admin.id, &name, Some(changes.base_url.parse()?), &changes.key).await?;
+    let keeps_headers = changes.headers.expose_secret().trim().is_empty() && changes.remove_headers.is_none();
+    let headers = if keeps_headers { None } else { Some(ExtraHeaders::parse(changes.headers.expose_secret())?) };
+    let changes = ProviderChanges { base_url: Some(changes.base_url.parse()?), key: changes.key, headers };
+    let provider = models.update_provider(&admin.id, &name, changes).await?;
     Ok(Redirect::to(&words::provider_url(&provider.name)))
 }
 
@@ -228,6 +206,7 @@ async fn set_price(
         output: rate("output").unwrap_or(f64::NAN),
         cache_read: rate("cache_read"),
         cache_write: rate("cache_write"),
+        long_prompt: None,
     });
     models.set_price(&admin.id, format!("{}/{}", provider.name, fields.first("model")).parse()?, price).await?;
     Ok(Redirect::to(&format!("{}#prices", words::provider_url(&provider.name))))

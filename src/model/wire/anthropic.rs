@@ -2,24 +2,22 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Decoder, Emit, Request, append, count, text};
+use super::{Decoder, Emit, Request, append, cache_mark, count, text};
+use crate::model::dialect::Thinking;
 use crate::model::failure::{Cause, Failure};
 use crate::model::prompt::{Call, CallResult, Delta, Image, Message, Part, Stop, Usage};
-use crate::model::quirks::Thinking;
+
+/// A lower budget is refused.
+const LEAST_THINKING: u32 = 1024;
 
 pub fn encode(request: &Request) -> Value {
-    let (preamble, quirks) = (request.prompt.preamble, request.quirks);
+    let preamble = request.preamble;
     let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
-    for message in &request.prompt.messages {
+    for message in request.messages {
         let (role, blocks) = match message {
-            Message::User(text, images) => {
-                let (text, images) = request.user(text, images);
-                ("user", blocks(&text, images))
-            }
-            Message::Results(results) => ("user", results.iter().map(|result| result_block(request, result)).collect()),
-            Message::Assistant { origin, parts } => {
-                ("assistant", parts.iter().filter_map(|part| block(request, origin, part)).collect())
-            }
+            Message::User(text, images) => ("user", blocks(text, images)),
+            Message::Results(results) => ("user", results.iter().map(result_block).collect()),
+            Message::Assistant { parts, .. } => ("assistant", parts.iter().filter_map(block).collect()),
         };
         match turns.last_mut() {
             Some((last, earlier)) if *last == role => earlier.extend(blocks),
@@ -27,10 +25,9 @@ pub fn encode(request: &Request) -> Value {
         }
     }
     // One mark writes the cache at the end, and one reads it where the request before this one wrote it.
-    let cache_mark = json!({"type": "ephemeral"});
     for (_, blocks) in turns.iter_mut().rev().filter(|(role, _)| *role == "user").take(2) {
         if let Some(last) = blocks.last_mut() {
-            last["cache_control"] = cache_mark.clone();
+            last["cache_control"] = cache_mark();
         }
     }
 
@@ -40,24 +37,27 @@ pub fn encode(request: &Request) -> Value {
         .map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters}));
     let mut body = json!({
         "model": request.model,
-        "max_tokens": quirks.max_tokens,
+        "max_tokens": request.output_limit,
         "stream": true,
-        "system": [{"type": "text", "text": preamble.system, "cache_control": cache_mark}],
+        "system": [{"type": "text", "text": preamble.system, "cache_control": cache_mark()}],
         "tools": tools.collect::<Value>(),
         "messages": turns.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect::<Value>(),
     });
-    match quirks.thinking {
+    let budget = request.output_limit / 4;
+    match request.dialect.thinking {
         Thinking::Adaptive => body["thinking"] = json!({"type": "adaptive", "display": "summarized"}),
-        Thinking::Budget => body["thinking"] = json!({"type": "enabled", "budget_tokens": quirks.max_tokens / 4}),
-        Thinking::Off => {}
+        Thinking::Budget if budget >= LEAST_THINKING => {
+            body["thinking"] = json!({"type": "enabled", "budget_tokens": budget})
+        }
+        Thinking::Budget | Thinking::Off => {}
     }
     body
 }
 
-fn block(request: &Request, origin: &str, part: &Part) -> Option<Value> {
+fn block(part: &Part) -> Option<Value> {
     match part {
-        Part::Text { text, .. } => (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text})),
-        Part::Thinking { native, .. } => request.native(origin, native).cloned(),
+        Part::Text { text, .. } => Some(json!({"type": "text", "text": text})),
+        Part::Thinking { native, .. } => native.clone(),
         Part::Call(call) => {
             Some(json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.replayable_arguments()}))
         }
@@ -71,9 +71,8 @@ fn blocks<'i>(text: &str, images: impl IntoIterator<Item = &'i Image>) -> Vec<Va
     [json!({"type": "text", "text": text})].into_iter().chain(images).collect()
 }
 
-fn result_block(request: &Request, result: &CallResult) -> Value {
-    let (text, image) = request.result(result);
-    let content = blocks(&text, image);
+fn result_block(result: &CallResult) -> Value {
+    let content = blocks(&result.text, &result.image);
     json!({"type": "tool_result", "tool_use_id": result.call_id, "content": content, "is_error": result.is_error})
 }
 
@@ -105,9 +104,9 @@ impl Decoder for Stream {
                 self.blocks.push(Block { index: event["index"].clone(), content, arguments: String::new() });
             }
             "content_block_delta" => {
-                if let Some(block) = self.blocks.iter_mut().rfind(|block| block.index == event["index"]) {
-                    block.extend(&event["delta"], emit);
-                }
+                let block = self.blocks.iter_mut().rfind(|block| block.index == event["index"]);
+                let block = block.ok_or_else(|| Failure::new(Cause::CutOff, "a part of it is missing"))?;
+                block.extend(&event["delta"], emit);
             }
             "message_delta" => {
                 self.count(&event["usage"]);
@@ -143,6 +142,7 @@ impl Stream {
             return;
         }
         let usage = self.usage.get_or_insert_default();
+        usage.cost = super::reported_cost(reported);
         for (total, name) in [
             (&mut usage.input_tokens, "input_tokens"),
             (&mut usage.output_tokens, "output_tokens"),

@@ -1,36 +1,49 @@
-//! OpenAI's Chat Completions, as OpenRouter, Ollama, llama.cpp, vLLM and others speak it.
+//! OpenAI's Chat Completions, as other services and programs speak it.
 
 use serde_json::{Map, Value, json};
 
-use super::{Decoder, Emit, Request, append, arguments, list, openai_usage, text};
+use super::{Decoder, Emit, Request, append, arguments, cache_mark, list, openai_usage, text};
 use crate::model::failure::{Cause, Failure};
 use crate::model::prompt::{Call, CallResult, Delta, Image, Message, Part, Stop, Usage, calls_of, text_of};
 
 pub fn encode(request: &Request) -> Value {
-    let preamble = request.prompt.preamble;
+    let (preamble, dialect) = (request.preamble, request.dialect);
     let mut messages = vec![json!({"role": "system", "content": preamble.system})];
-    for message in &request.prompt.messages {
+    for message in request.messages {
         match message {
-            Message::User(text, images) => {
-                let (text, images) = request.user(text, images);
-                messages.push(user(&text, images));
-            }
-            Message::Assistant { origin, parts } => messages.push(assistant(request, origin, parts)),
-            Message::Results(results) => messages.extend(tool_messages(request, results)),
+            Message::User(text, images) => messages.push(user(text, images)),
+            Message::Assistant { parts, .. } => messages.push(assistant(parts)),
+            Message::Results(results) => messages.extend(results.iter().map(tool_message)),
         }
+    }
+    if dialect.marks_cache && request.model.contains("claude") {
+        mark_for_caching(&mut messages);
     }
     let tools = preamble.tools.iter().map(|tool| json!({"type": "function", "function": tool}));
     let mut body =
         json!({"model": request.model, "stream": true, "messages": messages, "tools": tools.collect::<Value>()});
-    if request.quirks.stream_usage {
+    body[dialect.output_field.name()] = request.output_limit.into();
+    if dialect.takes_stream_options {
         body["stream_options"] = json!({"include_usage": true});
     }
     body
 }
 
-fn assistant(request: &Request, origin: &str, parts: &[Part]) -> Value {
-    let with_native = |mut object: Value, native| {
-        for (name, value) in request.native(origin, native).and_then(Value::as_object).into_iter().flatten() {
+/// Marks the system prompt, the end of this request, and the end of the one before it, where the cache was last written.
+fn mark_for_caching(messages: &mut [Value]) {
+    let last_reply = messages.iter().rposition(|message| message["role"] == "assistant");
+    for index in [Some(0), last_reply.map(|index| index - 1), Some(messages.len() - 1)].into_iter().flatten() {
+        let content = &mut messages[index]["content"];
+        if content.is_string() {
+            *content = json!([{"type": "text", "text": content.take()}]);
+        }
+        content[0]["cache_control"] = cache_mark();
+    }
+}
+
+fn assistant(parts: &[Part]) -> Value {
+    let with_native = |mut object: Value, native: &Option<Value>| {
+        for (name, value) in native.iter().filter_map(Value::as_object).flatten() {
             object[name] = value.clone();
         }
         object
@@ -61,18 +74,8 @@ fn user(text: &str, images: &[Image]) -> Value {
     json!({"role": "user", "content": content})
 }
 
-/// A tool message can't carry an image, so images follow in a user message.
-fn tool_messages(request: &Request, results: &[CallResult]) -> Vec<Value> {
-    let (mut messages, mut images) = (Vec::new(), Vec::new());
-    for result in results {
-        let (text, image) = request.result(result);
-        messages.push(json!({"role": "tool", "tool_call_id": result.call_id, "content": text}));
-        images.extend(image.cloned());
-    }
-    if !images.is_empty() {
-        messages.push(user("[The images that you read.]", &images));
-    }
-    messages
+fn tool_message(result: &CallResult) -> Value {
+    json!({"role": "tool", "tool_call_id": result.call_id, "content": result.text})
 }
 
 #[derive(Default)]
@@ -89,17 +92,19 @@ pub struct Stream {
 
 impl Decoder for Stream {
     fn event(&mut self, event: Value, emit: Emit) -> Result<(), Failure> {
-        self.usage = openai_usage(&event["usage"], "prompt_tokens", "completion_tokens").or(self.usage);
+        for usage in [&event["x_groq"]["usage"], &event["usage"]] {
+            self.usage = openai_usage(usage, "prompt_tokens", "completion_tokens").or(self.usage);
+        }
+        if let Some(error) = event["x_groq"]["error"].as_str() {
+            return Err(Failure::new(Cause::Busy(None), error));
+        }
         let (choice, delta) = (&event["choices"][0], &event["choices"][0]["delta"]);
         if choice["error"].is_object() {
             return Err(Failure::from_event(&choice["error"]));
         }
         self.reason(delta, emit);
-        // Mistral may send a list of parts.
-        let parts = list(&delta["content"]).iter().map(|part| &part["text"]);
-        for words in parts.chain([&delta["content"], &delta["refusal"]]).map(text) {
-            self.text.push_str(words);
-            emit(Delta::Text(words));
+        for content in [&delta["content"], &delta["refusal"]] {
+            self.write(content, emit)?;
         }
         for fragment in list(&delta["tool_calls"]) {
             self.call(fragment, emit);
@@ -107,7 +112,9 @@ impl Decoder for Stream {
         self.stop = match text(&choice["finish_reason"]) {
             "" => self.stop,
             "error" => return Err(Failure::new(Cause::Busy(None), "the reply ended with an error")),
-            "length" => Some(Stop::Length),
+            "insufficient_system_resource" => return Err(Failure::new(Cause::Busy(None), "it ran out of resources")),
+            reason @ "model_context_window_exceeded" => return Err(Failure::new(Cause::Overflow, reason)),
+            "length" | "model_length" => Some(Stop::Length),
             "content_filter" => Some(Stop::Refused),
             // Not to be trusted to say whether there are calls.
             _ => Some(Stop::Finished),
@@ -130,8 +137,9 @@ impl Decoder for Stream {
                 && (&*index, &call.id, &call.name) == (&*earlier_index, &earlier.id, &earlier.name)
         });
         let mut parts = Vec::new();
-        if !self.reasoning.is_empty() {
-            parts.push(Part::Thinking { text: self.thinking, native: Some(self.reasoning.into()) });
+        if !self.reasoning.is_empty() || !self.thinking.is_empty() {
+            let native = if self.reasoning.is_empty() { None } else { Some(self.reasoning.into()) };
+            parts.push(Part::Thinking { text: self.thinking, native });
         }
         if !self.text.is_empty() {
             parts.push(Part::Text { text: self.text, native: None });
@@ -142,6 +150,28 @@ impl Decoder for Stream {
 }
 
 impl Stream {
+    fn write(&mut self, content: &Value, emit: Emit) -> Result<(), Failure> {
+        match content {
+            Value::Null => {}
+            Value::String(words) => {
+                self.text.push_str(words);
+                emit(Delta::Text(words));
+            }
+            // Mistral sends a list of parts, and some of them are thinking.
+            Value::Array(parts) => {
+                for part in parts {
+                    for words in list(&part["thinking"]).iter().map(|thought| text(&thought["text"])) {
+                        self.thinking.push_str(words);
+                        emit(Delta::Thinking(words));
+                    }
+                    self.write(&part["text"], emit)?;
+                }
+            }
+            _ => return Err(Failure::new(Cause::CutOff, "a part of it could not be read")),
+        }
+        Ok(())
+    }
+
     fn reason(&mut self, delta: &Value, emit: Emit) {
         // Some servers send the same words under several names.
         let mut words = "";
@@ -270,5 +300,29 @@ mod tests {
             Some(Usage { input_tokens: 1, output_tokens: 36, cache_read_tokens: 209, ..Usage::default() })
         );
         assert_eq!(reply, None);
+    }
+
+    #[test]
+    fn each_servers_way_of_reporting_usage_is_read() {
+        let usage = |event| decode(Kind::OpenaiChat, [event]).1.unwrap();
+        let with = |mut more: Value| {
+            (more["prompt_tokens"], more["completion_tokens"]) = (100.into(), 10.into());
+            json!({"usage": more})
+        };
+        let written = usage(with(json!({"prompt_tokens_details": {"cached_tokens": 30, "cache_write_tokens": 60}})));
+        assert_eq!((written.input_tokens, written.cache_read_tokens, written.cache_write_tokens), (10, 30, 60));
+        assert_eq!(usage(with(json!({"prompt_cache_hit_tokens": 64}))).cache_read_tokens, 64);
+        assert_eq!(usage(with(json!({"total_tokens": 500}))).output_tokens, 400);
+        assert_eq!(usage(json!({"x_groq": with(json!({}))})).input_tokens, 100);
+        let billed =
+            |is_byok| json!({"cost": 0.001, "is_byok": is_byok, "cost_details": {"upstream_inference_cost": 0.02}});
+        assert_eq!([false, true].map(|is_byok| usage(with(billed(is_byok))).cost), [Some(1000), Some(21_000)]);
+    }
+
+    #[test]
+    fn thinking_in_a_list_of_parts_is_thinking() {
+        let thought = json!({"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]});
+        let parts = parts([json!({"content": [thought]}), json!({"content": [{"type": "text", "text": "Four."}]})]);
+        assert_eq!(parts, [Part::Thinking { text: "Hm.".into(), native: None }, Part::text("Four.")]);
     }
 }

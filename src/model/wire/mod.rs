@@ -3,41 +3,24 @@
 mod anthropic;
 mod chat;
 mod responses;
+mod think_tags;
 
 use serde_json::Value;
 
+pub use self::think_tags::TaggedThinking;
 use super::Kind;
+use super::dialect::Dialect;
 use super::failure::Failure;
-use super::prompt::{CallResult, Delta, Image, Part, Prompt, Stop, Usage};
-use super::quirks::Quirks;
+use super::prompt::{Delta, Message, Part, Preamble, Stop, Usage};
 
 pub struct Request<'a> {
     pub model: &'a str,
-    pub origin: &'a str,
-    pub prompt: &'a Prompt<'a>,
-    pub quirks: Quirks,
-}
-
-impl Request<'_> {
-    /// A provider's own blocks mean nothing to another model, and a foreign signature is refused.
-    fn native<'v>(&self, origin: &str, native: &'v Option<Value>) -> Option<&'v Value> {
-        native.as_ref().filter(|_| self.quirks.replay && origin == self.origin)
-    }
-
-    /// The user's words, and the images that the model is to be sent with them.
-    fn user<'m>(&self, text: &str, images: &'m [Image]) -> (String, &'m [Image]) {
-        if self.quirks.images || images.is_empty() {
-            return (text.to_owned(), images);
-        }
-        (format!("{text}\n[Pictures can't be shown to you.]"), &[])
-    }
-
-    fn result<'r>(&self, result: &'r CallResult) -> (String, Option<&'r Image>) {
-        match &result.image {
-            Some(_) if !self.quirks.images => (format!("{} It can't be shown to you.", result.text), None),
-            image => (result.text.clone(), image.as_ref()),
-        }
-    }
+    pub preamble: &'a Preamble,
+    /// Already shaped for this server, so a format writes them as they are.
+    pub messages: &'a [Message],
+    pub dialect: Dialect,
+    /// In tokens.
+    pub output_limit: u32,
 }
 
 pub type Emit<'a> = &'a mut (dyn FnMut(Delta) + Send);
@@ -75,7 +58,7 @@ impl Kind {
             Self::OpenaiResponses => responses::encode(request),
         };
         // An empty list of tools is refused.
-        if let Some(fields) = body.as_object_mut().filter(|_| request.prompt.preamble.tools.is_empty()) {
+        if let Some(fields) = body.as_object_mut().filter(|_| request.preamble.tools.is_empty()) {
             fields.shift_remove("tools");
         }
         body
@@ -121,13 +104,32 @@ fn append(object: &mut serde_json::Map<String, Value>, field: &str, more: &str) 
 
 /// Both of OpenAI's formats count cached tokens within the input, under different names.
 fn openai_usage(usage: &Value, input: &str, output: &str) -> Option<Usage> {
-    let cached = count(&usage[format!("{input}_details")]["cached_tokens"]).unwrap_or(0);
+    let (prompt, details) = (count(&usage[input])?, &usage[format!("{input}_details")]);
+    // The other two are DeepSeek's and Mistral's names.
+    let cached = [&details["cached_tokens"], &usage["prompt_cache_hit_tokens"], &usage["num_cached_tokens"]];
+    let cache_read_tokens = cached.into_iter().find_map(count).unwrap_or(0);
+    let cache_write_tokens = count(&details["cache_write_tokens"]).unwrap_or(0);
+    // Gemini bills thinking as output, and counts it only in the total.
+    let beyond_prompt = count(&usage["total_tokens"]).unwrap_or(0).saturating_sub(prompt);
     Some(Usage {
-        input_tokens: count(&usage[input])?.saturating_sub(cached),
-        output_tokens: count(&usage[output])?,
-        cache_read_tokens: cached,
-        ..Usage::default()
+        input_tokens: prompt.saturating_sub(cache_read_tokens).saturating_sub(cache_write_tokens),
+        output_tokens: count(&usage[output])?.max(beyond_prompt),
+        cache_read_tokens,
+        cache_write_tokens,
+        estimated: false,
+        cost: reported_cost(usage),
     })
+}
+
+/// In millionths of a US dollar. For a user's own key at another provider, OpenRouter reports its fee and that bill apart.
+fn reported_cost(usage: &Value) -> Option<u32> {
+    let upstream = usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);
+    let usd = usage["cost"].as_f64()? + upstream.unwrap_or(0.0);
+    (usd >= 0.0).then(|| (usd * 1e6).round() as u32)
+}
+
+fn cache_mark() -> Value {
+    serde_json::json!({"type": "ephemeral"})
 }
 
 #[cfg(test)]

@@ -3,23 +3,20 @@
 use serde_json::{Value, json};
 
 use super::{Decoder, Emit, Request, arguments, list, openai_usage, text};
+use crate::model::dialect::Thinking;
 use crate::model::failure::Failure;
 use crate::model::prompt::{Call, CallResult, Delta, Image, Message, Part, Stop, Usage};
-use crate::model::quirks::Thinking;
 
 pub fn encode(request: &Request) -> Value {
-    let preamble = request.prompt.preamble;
+    let preamble = request.preamble;
     let mut input = Vec::new();
-    for message in &request.prompt.messages {
+    for message in request.messages {
         match message {
             Message::User(text, images) => {
-                let (text, images) = request.user(text, images);
-                input.push(json!({"type": "message", "role": "user", "content": content(&text, images)}));
+                input.push(json!({"type": "message", "role": "user", "content": content(text, images)}));
             }
-            Message::Assistant { origin, parts } => {
-                input.extend(parts.iter().filter_map(|part| item(request, origin, part)));
-            }
-            Message::Results(results) => input.extend(results.iter().map(|result| output(request, result))),
+            Message::Assistant { parts, .. } => input.extend(parts.iter().filter_map(item)),
+            Message::Results(results) => input.extend(results.iter().map(output)),
         }
     }
     // Strict mode, which is the default here, would make every argument required.
@@ -36,14 +33,15 @@ pub fn encode(request: &Request) -> Value {
         "model": request.model,
         "stream": true,
         "store": false,
+        "max_output_tokens": request.output_limit,
         "instructions": preamble.system,
         "tools": tools.collect::<Value>(),
         "input": input,
     });
-    if request.quirks.encrypted_reasoning {
+    if request.dialect.encrypts_reasoning {
         body["include"] = json!(["reasoning.encrypted_content"]);
     }
-    if request.quirks.thinking != Thinking::Off {
+    if request.dialect.thinking != Thinking::Off {
         body["reasoning"] = json!({"summary": "auto"});
     }
     body
@@ -55,19 +53,19 @@ fn content<'i>(text: &str, images: impl IntoIterator<Item = &'i Image>) -> Value
 }
 
 /// Messages and calls go back without their item ids, which would tie them to a reasoning item that may be left out.
-fn item(request: &Request, origin: &str, part: &Part) -> Option<Value> {
+fn item(part: &Part) -> Option<Value> {
     match part {
         Part::Text { text, native } => {
             let mut item =
                 json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]});
-            if let Some(native) = request.native(origin, native) {
+            if let Some(native) = native {
                 item["phase"] = native["phase"].clone();
             }
             Some(item)
         }
         // One with no content of its own would be looked for at the provider, and not found.
-        Part::Thinking { native, .. } => request
-            .native(origin, native)
+        Part::Thinking { native, .. } => native
+            .as_ref()
             .filter(|item| item["encrypted_content"].is_string() || !list(&item["content"]).is_empty())
             .cloned(),
         Part::Call(call) => {
@@ -77,10 +75,10 @@ fn item(request: &Request, origin: &str, part: &Part) -> Option<Value> {
     }
 }
 
-fn output(request: &Request, result: &CallResult) -> Value {
-    let output = match request.result(result) {
-        (text, None) => text.into(),
-        (text, Some(image)) => content(&text, [image]),
+fn output(result: &CallResult) -> Value {
+    let output = match &result.image {
+        None => result.text.as_str().into(),
+        Some(image) => content(&result.text, [image]),
     };
     json!({"type": "function_call_output", "call_id": result.call_id, "output": output})
 }

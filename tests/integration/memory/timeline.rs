@@ -63,7 +63,7 @@ async fn closed_periods_are_condensed_once_after_downtime_and_their_sources_reti
 
     let status = server.get(MEMORY).await;
     catch_up(&mut server).await;
-    assert_eq!((server.get(MEMORY).await, model.requests().len()), (status, 4));
+    assert_eq!((server.get(MEMORY).await, model.requests().len()), (status, 6));
     let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
     let count = |sql| database.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap();
     assert_eq!(

@@ -4,6 +4,7 @@
 //! `old` takes only older parameters, `blind` takes no images, and `small` has a window of [`SMALL_WINDOW`] bytes.
 //! `coder` is for third parties' harnesses, which use more of each format than these rules know, and checks nothing.
 
+mod dialects;
 mod rules;
 mod streams;
 
@@ -12,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use axum::body::Body;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -22,10 +23,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+pub use self::dialects::SERVERS;
+
 pub const KINDS: [&str; 3] = ["anthropic", "openai-chat", "openai-responses"];
 pub const KEY: &str = "sk-canary-5f2b91c07d3e";
 pub const SMALL_WINDOW: usize = 12_000;
 const MODELS: [&str; 5] = ["scripted", "old", "blind", "small", "coder"];
+/// Only OpenRouter has it, and only its list gives a price for it.
+const ROUTED_MODEL: &str = "anthropic/claude-novel";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
@@ -50,6 +55,10 @@ pub struct Step {
     pub cut: bool,
     /// Sends an overload error at that point instead.
     pub overloaded: bool,
+    /// Sends an event that is not JSON at that point, and goes on.
+    pub garbled: bool,
+    /// In Anthropic's format, has two thoughts with an empty text between them.
+    pub thinks_twice: bool,
     pub out_of_tokens: bool,
     /// Anthropic's `pause_turn`.
     pub paused: bool,
@@ -58,7 +67,7 @@ pub struct Step {
     pub chat_prompt_tokens: Option<u32>,
     /// With a refusal, how long it asks to be left alone, if not 10.
     pub retry_after_ms: Option<u32>,
-    /// A status and a message, instead of any reply.
+    /// A status and a message, instead of any reply. A 400 is given to every request until a probe has had it too.
     pub refusal: Option<(u16, String)>,
 }
 
@@ -91,6 +100,13 @@ impl Step {
 
 type Mind = Box<dyn FnMut(&Heard) -> Step + Send>;
 
+/// A refusal of every request whose text meets a condition.
+struct Aversion {
+    status: u16,
+    words: String,
+    applies: Box<dyn Fn(&str) -> bool + Send>,
+}
+
 /// A request, as a model would read it.
 pub struct Heard {
     /// The text of its last message, and of the results in that.
@@ -119,12 +135,20 @@ impl Heard {
     pub fn asks_for_a_summary(&self) -> bool {
         self.last.contains("Your context is about to be cleared")
     }
+
+    fn is_a_probe(&self) -> bool {
+        self.last.starts_with("This is a test of the connection")
+    }
 }
 
 struct Shared {
     script: Mutex<VecDeque<Step>>,
     mind: Mutex<Option<Mind>>,
+    aversion: Mutex<Option<Aversion>>,
     requests: Mutex<Vec<Value>>,
+    last_headers: Mutex<HeaderMap>,
+    /// For breaking a rule in `dialects.rs`.
+    refusals: Mutex<Vec<String>>,
     violations: Mutex<Vec<String>>,
     serial: AtomicUsize,
     releases: Semaphore,
@@ -137,12 +161,26 @@ pub struct Model {
 
 impl Model {
     pub async fn start() -> Self {
-        let (script, mind, requests, violations) = Default::default();
-        let shared =
-            Arc::new(Shared { script, mind, requests, violations, serial: 0.into(), releases: Semaphore::new(0) });
+        let shared = Arc::new(Shared {
+            script: Mutex::default(),
+            mind: Mutex::default(),
+            aversion: Mutex::default(),
+            requests: Mutex::default(),
+            last_headers: Mutex::default(),
+            refusals: Mutex::default(),
+            violations: Mutex::default(),
+            serial: 0.into(),
+            releases: Semaphore::new(0),
+        });
         let inference = |format| {
-            post(move |State(shared), headers, Json(request)| async move { infer(shared, format, &headers, request) })
+            post(
+                move |State(shared), headers, Json(request)| async move { infer(shared, format, "", &headers, request) },
+            )
         };
+        let in_dialect = async |State(shared), Path(server): Path<String>, headers: HeaderMap, Json(request)| {
+            infer(shared, Format::Chat, &server, &headers, request)
+        };
+        let routed = json!({"id": ROUTED_MODEL, "pricing": {"prompt": "0.000003", "completion": "0.000015"}});
         let push = async |State(shared): State<Arc<Shared>>, Json(steps): Json<Vec<Step>>| {
             shared.script.lock().unwrap().extend(steps);
         };
@@ -152,6 +190,8 @@ impl Model {
             .route("/v1/responses", inference(Format::Responses))
             // Open to all, as OpenRouter's and llama.cpp's are.
             .route("/v1/models", get(Json(json!({"data": MODELS.map(|id| json!({"id": id}))}))))
+            .route("/as/{server}/v1/chat/completions", post(in_dialect))
+            .route("/as/openrouter/v1/models", get(Json(json!({"data": [routed]}))))
             .route("/script", post(push))
             .route("/release", post(async |State(shared): State<Arc<Shared>>| shared.releases.add_permits(1)))
             .layer(DefaultBodyLimit::disable())
@@ -173,6 +213,31 @@ impl Model {
     /// For when the script has run out, or the order of requests can't be known.
     pub fn improvise(&self, mind: impl FnMut(&Heard) -> Step + Send + 'static) {
         *self.shared.mind.lock().unwrap() = Some(Box::new(mind));
+    }
+
+    /// From now on, in place of any earlier such rule. The refusal says nothing of trying again.
+    pub fn refuse_if(&self, status: u16, words: &str, applies: impl Fn(&str) -> bool + Send + 'static) {
+        *self.shared.aversion.lock().unwrap() =
+            Some(Aversion { status, words: words.to_owned(), applies: Box::new(applies) });
+    }
+
+    pub fn refusals(&self) -> Vec<String> {
+        self.shared.refusals.lock().unwrap().clone()
+    }
+
+    /// Of the last request.
+    pub fn header(&self, name: &str) -> String {
+        self.shared.last_headers.lock().unwrap()[name].to_str().unwrap().to_owned()
+    }
+
+    /// The PNG and JPEG pictures in the last request, as base64.
+    pub fn pictures(&self) -> Vec<String> {
+        let request = self.last_request();
+        request
+            .split(['"', ','])
+            .filter(|text| text.starts_with("iVBOR") || text.starts_with("/9j/"))
+            .map(String::from)
+            .collect()
     }
 
     /// Forgets the requests so far, and returns how many there were.
@@ -206,10 +271,20 @@ impl Drop for Model {
 
 fn error(status: u16, message: &str) -> Response {
     let body = json!({"type": "error", "error": {"type": "invalid_request_error", "message": message}});
-    (StatusCode::from_u16(status).unwrap(), [("retry-after-ms", "10")], Json(body)).into_response()
+    (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
 }
 
-fn infer(shared: Arc<Shared>, format: Format, headers: &HeaderMap, request: Value) -> Response {
+fn next_step(shared: &Shared, request: &Value) -> Option<Step> {
+    let (mut script, heard) = (shared.script.lock().unwrap(), Heard::of(request));
+    let refuses_all = script.front().is_some_and(|step| matches!(step.refusal, Some((400, _))));
+    match (refuses_all, heard.is_a_probe()) {
+        (true, false) => script.front().cloned(),
+        (false, true) => Some(say("OK")),
+        _ => script.pop_front().or_else(|| Some(shared.mind.lock().unwrap().as_mut()?(&heard))),
+    }
+}
+
+fn infer(shared: Arc<Shared>, format: Format, server: &str, headers: &HeaderMap, request: Value) -> Response {
     let header = |name| headers.get(name).map_or("", |value| value.to_str().unwrap());
     let key = if format == Format::Anthropic {
         header("x-api-key")
@@ -221,17 +296,23 @@ fn infer(shared: Arc<Shared>, format: Format, headers: &HeaderMap, request: Valu
     }
     let Some(model) = request["model"].as_str() else { return error(400, "model: field required") };
     shared.requests.lock().unwrap().push(request.clone());
+    *shared.last_headers.lock().unwrap() = headers.clone();
     let serial = shared.serial.fetch_add(1, Ordering::Relaxed) + 1;
-    if !MODELS.contains(&model) {
+    if !MODELS.contains(&model) && model != ROUTED_MODEL {
         return error(404, &format!("The model `{model}` does not exist"));
     }
     if let Some((status, message)) = rules::quirk(format, model, &request) {
         return error(status, message);
     }
-    let improvised = || Some(shared.mind.lock().unwrap().as_mut()?(&Heard::of(&request)));
-    let step = if model == "coder" { Ok(()) } else { rules::check(format, headers, &request) }.and_then(|()| {
-        Ok(shared.script.lock().unwrap().pop_front().or_else(improvised).ok_or("the script has run out")?)
-    });
+    if let Some((status, message)) = dialects::refusal(server, &request) {
+        shared.refusals.lock().unwrap().push(message.clone());
+        return error(status, &message);
+    }
+    if let Some(aversion) = shared.aversion.lock().unwrap().as_ref().filter(|one| (one.applies)(&request.to_string())) {
+        return error(aversion.status, &aversion.words);
+    }
+    let checked = if model == "coder" { Ok(()) } else { rules::check(format, headers, &request) };
+    let step = checked.and_then(|()| next_step(&shared, &request).ok_or("the script has run out".to_owned()));
     let step = match step {
         Ok(Step { refusal: Some((status, message)), retry_after_ms, .. }) => {
             return ([("retry-after-ms", retry_after_ms.unwrap_or(10).to_string())], error(status, &message))
@@ -243,7 +324,7 @@ fn infer(shared: Arc<Shared>, format: Format, headers: &HeaderMap, request: Valu
             return error(400, &violation);
         }
     };
-    let frames = streams::frames(format, &step, &request, serial);
+    let frames = streams::frames(format, server, &step, &request, serial);
     let body = async_stream::stream! {
         for frame in frames {
             match frame {

@@ -85,7 +85,7 @@ impl<'a> Calls<'a> {
     fn call(&mut self, id: &'a Value, arguments: Option<Value>) -> Result<(), String> {
         let id = id.as_str().unwrap_or_default();
         require!(
-            !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)),
+            (1..=40).contains(&id.len()) && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)),
             "bad call id {id:?}"
         );
         require!(
@@ -137,7 +137,13 @@ fn anthropic(headers: &HeaderMap, request: &Value) -> Result<(), String> {
         if message["role"] == "assistant" {
             calls.all_answered()?;
         }
-        for block in blocks {
+        // anomalyco/opencode#16748: two thoughts that came with an empty text between them must go back so.
+        let is_thought = |place: usize| blocks.get(place).is_some_and(|block| block["type"] == "thinking");
+        for (place, block) in blocks.iter().enumerate() {
+            require!(!(is_thought(place) && is_thought(place + 1)), "`thinking` blocks cannot be modified");
+            if place > 0 && is_thought(place - 1) && is_thought(place + 1) {
+                continue;
+            }
             let is_blank =
                 |block: &Value| block["type"] == "text" && block["text"].as_str().unwrap_or_default().trim().is_empty();
             require!(
@@ -170,7 +176,7 @@ fn anthropic(headers: &HeaderMap, request: &Value) -> Result<(), String> {
 }
 
 fn chat(request: &Value) -> Result<(), String> {
-    require!(request["max_tokens"].is_null(), "max_tokens is not supported with this model");
+    require!(request.to_string().matches("\"cache_control\"").count() <= 4, "at most 4 blocks may have cache_control");
     require!(
         list(&request["tools"]).iter().all(|tool| tool["function"]["parameters"].is_object()),
         "a tool needs a function"
@@ -178,7 +184,8 @@ fn chat(request: &Value) -> Result<(), String> {
     let (mut calls, mut last_role) = (Calls::default(), &Value::Null);
     for message in list(&request["messages"]) {
         if message["role"] == "tool" {
-            require!(message["content"].is_string(), "a tool message can only hold text");
+            let is_text = list(&message["content"]).iter().all(|part| part["type"] == "text");
+            require!(is_text && !message["content"].is_null(), "a tool message can only hold text");
             calls.result(&message["tool_call_id"])?;
         } else {
             calls.all_answered()?;

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::dialects::{THOUGHT_SIGNATURE, is_marked_for_caching};
 use super::rules::{list, signature};
 use super::{Format, Step};
 
@@ -45,6 +46,9 @@ impl Stream<'_> {
         if is_text && self.step.hold {
             self.frames.push(Frame::Hold);
         }
+        if is_text && self.step.garbled {
+            self.raw("data: {\"text\": \"NOT\n\n".to_owned());
+        }
         if is_text == self.step.calls.is_empty() && (self.step.cut || self.step.overloaded) && !self.is_over {
             let overloaded = json!({"type": "overloaded_error", "message": "Overloaded"});
             match self.format {
@@ -59,11 +63,11 @@ impl Stream<'_> {
     }
 }
 
-pub fn frames(format: Format, step: &Step, request: &Value, serial: usize) -> Vec<Frame> {
+pub fn frames(format: Format, server: &str, step: &Step, request: &Value, serial: usize) -> Vec<Frame> {
     let mut stream = Stream { format, step, frames: Vec::new(), is_over: false };
     match format {
         Format::Anthropic => anthropic(&mut stream, step, request, serial),
-        Format::Chat => chat(&mut stream, step, request, serial),
+        Format::Chat => chat(&mut stream, server, step, request, serial),
         Format::Responses => responses(&mut stream, step, request, serial),
     }
     stream.frames
@@ -77,7 +81,13 @@ fn anthropic(stream: &mut Stream, step: &Step, request: &Value, serial: usize) {
     stream.event(json!({"type": "message_start", "message": {"usage": usage(json!({"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 1}))}}));
     stream.event(json!({"type": "ping"}));
     let mut index = 0;
-    if !step.thinking.is_empty() {
+    let thoughts = usize::from(!step.thinking.is_empty()) + usize::from(step.thinks_twice);
+    for thought in 0..thoughts {
+        if thought > 0 {
+            stream.event(start(index, json!({"type": "text", "text": ""})));
+            stream.event(stop(index));
+            index += 1;
+        }
         stream.event(start(index, json!({"type": "thinking", "thinking": "", "signature": ""})));
         stream.event(delta(index, json!({"type": "thinking_delta", "thinking": step.thinking})));
         let signature = signature(request, list(&request["messages"]).len(), &step.thinking);
@@ -111,21 +121,33 @@ fn anthropic(stream: &mut Stream, step: &Step, request: &Value, serial: usize) {
 }
 
 /// As a careless compatible server would: with keep-alives, the same call ids in every reply, and `stop` after calls.
-/// `coder` takes care.
-fn chat(stream: &mut Stream, step: &Step, request: &Value, serial: usize) {
+/// `coder` takes care. A named `server` has that server's ways.
+fn chat(stream: &mut Stream, server: &str, step: &Step, request: &Value, serial: usize) {
     let is_careful = request["model"] == "coder";
     let chunk = |delta| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]});
     if !is_careful {
         stream.raw(": PROCESSING\n\ndata: : keepalive\n\n".to_owned());
     }
-    stream.event(chunk(json!({"role": "assistant", "content": null, "reasoning_content": step.thinking})));
+    stream.event(chunk(match server {
+        "openai" | "gemini" => json!({"role": "assistant"}),
+        "groq" | "openrouter" => json!({"reasoning": step.thinking}),
+        "mistral" => json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": step.thinking}]}]}),
+        "lm-studio" => json!({"content": format!("<think>{}</think>\n\n", step.thinking)}),
+        _ => json!({"role": "assistant", "content": null, "reasoning_content": step.thinking}),
+    }));
     if !step.text.is_empty() {
         stream.halves(&step.text, true, |text| chunk(json!({"content": text})));
     }
     for (index, (name, arguments)) in step.calls.iter().enumerate() {
-        stream.event(chunk(
-            json!({"tool_calls": [{"index": index, "id": format!("call_{}", index + serial * usize::from(is_careful)), "function": {"name": name}}]}),
-        ));
+        let id = match server {
+            "mistral" => format!("m{serial:07}{index}"),
+            _ => format!("call_{}", index + serial * usize::from(is_careful)),
+        };
+        let mut call = json!({"index": index, "id": id, "function": {"name": name}});
+        if server == "gemini" && index == 0 {
+            call["extra_content"] = json!({"google": {"thought_signature": THOUGHT_SIGNATURE}});
+        }
+        stream.event(chunk(json!({"tool_calls": [call]})));
         stream.halves(arguments, false, |piece| {
             chunk(json!({"tool_calls": [{"index": index, "function": {"arguments": piece}}]}))
         });
@@ -137,7 +159,12 @@ fn chat(stream: &mut Stream, step: &Step, request: &Value, serial: usize) {
     };
     stream.event(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}));
     if request["stream_options"]["include_usage"] == true && !step.no_usage {
-        let usage = json!({"prompt_tokens": step.chat_prompt_tokens.unwrap_or(100), "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": step.chat_prompt_tokens.unwrap_or(60).min(60)}});
+        let mut usage = json!({"prompt_tokens": step.chat_prompt_tokens.unwrap_or(100), "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": step.chat_prompt_tokens.unwrap_or(60).min(60)}});
+        if server == "openrouter" {
+            usage["cost"] = 0.001234.into();
+            usage["prompt_tokens_details"]["cached_tokens"] =
+                if is_marked_for_caching(request) { 60 } else { 0 }.into();
+        }
         stream.event(json!({"choices": [], "usage": usage}));
     }
     stream.raw("data: [DONE]\n\n".to_owned());
