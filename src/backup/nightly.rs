@@ -15,7 +15,7 @@ use crate::memory::{NewRemote, Remote};
 use crate::notify::{Notice, queue};
 use crate::schedule::Timing;
 use crate::store::{Sql, Time, fact, set_fact, value};
-use crate::sys::{alarm, blocking, zone_or_host};
+use crate::sys::{alarm, blocking, clock, zone_or_host};
 
 const FACT: &str = "nightly";
 const PATIENCE: Duration = Duration::from_secs(1800);
@@ -32,7 +32,7 @@ pub struct NewNightly {
     pub recipient: String,
     /// How many are kept. At first it is 7.
     pub keep: Option<u32>,
-    /// In your time zone. At first it is 03:00.
+    /// In your time zone, unless it names one, as in `3:00 Europe/Lisbon`. At first it is 03:00.
     pub at: Option<String>,
     /// At first it is true.
     pub disks: Option<bool>,
@@ -113,11 +113,17 @@ impl Backups {
             (None, Some(remote)) => Shelf::S3(Remote::new(remote, &parts.vault)?.into()),
             _ => return Err(invalid("give a folder's absolute path, or S3").into()),
         };
-        let (keep, has_disks, timing) = match parts.store.read(|db| fact::<Plan>(db, FACT)).await? {
-            Some(old) => (old.keep, old.has_disks, old.timing),
-            None => (7, true, daily(civil::time(3, 0, 0, 0))),
+        let (keep, has_disks, timing, old_zone) = match parts.store.read(|db| fact::<Plan>(db, FACT)).await? {
+            Some(old) => (old.keep, old.has_disks, old.timing, old.time_zone),
+            None => (7, true, daily(civil::time(3, 0, 0, 0)), None),
         };
-        let at = new.at.map(|at| civil::Time::strptime("%H:%M", at)).transpose();
+        let (timing, time_zone) = match new.at {
+            Some(at) => {
+                let (time, named_zone) = clock::time_of_day_and_zone(&at).map_err(Invalid)?;
+                (daily(time), named_zone.and_then(|zone| zone.iana_name().map(str::to_owned)).or(time_zone))
+            }
+            None => (timing, old_zone.or(time_zone)),
+        };
         let plan = Plan {
             shelf,
             recipient: cipher::recipient(&new.recipient)?.to_string(),
@@ -125,7 +131,7 @@ impl Backups {
                 .filter(|keep| (1..=365).contains(keep))
                 .ok_or_else(|| invalid("from 1 to 365 can be kept"))?,
             has_disks: new.disks.unwrap_or(has_disks),
-            timing: at.map_err(|_| invalid("a time is written like 03:00"))?.map_or(timing, daily),
+            timing,
             time_zone,
             set_at: Time::now(),
         };

@@ -10,6 +10,7 @@ use super::output::{Output, when};
 use crate::auth::{Device, Passkey};
 use crate::http::api::push::{Push, Tried};
 use crate::notify::{QuietHours, Subscription};
+use crate::sys::clock;
 
 #[derive(clap::Subcommand)]
 pub enum DeviceCommand {
@@ -37,8 +38,9 @@ pub enum PushCommand {
     Remove { id: String },
     /// Hold notifications back between two times of day, such as 22:00 07:00. With neither, show the hours
     Quiet {
-        #[arg(requires = "until")]
+        #[arg(requires = "until", value_parser = clock::time_of_day)]
         from: Option<civil::Time>,
+        #[arg(value_parser = clock::time_of_day)]
         until: Option<civil::Time>,
         /// Have no quiet hours
         #[arg(long, conflicts_with = "from")]

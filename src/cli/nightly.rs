@@ -35,7 +35,7 @@ pub struct Set {
     /// How many to keep [at first: 7]
     #[arg(long, value_name = "N")]
     keep: Option<u32>,
-    /// When, in your time zone [at first: 03:00]
+    /// When, in your time zone or one that it names, as in "3:00 Europe/Lisbon" [at first: 03:00]
     #[arg(long, value_name = "HH:MM")]
     at: Option<String>,
     /// Leave out machines' disks

@@ -2,20 +2,26 @@
 
 use jiff::{ZonedDateTime, civil};
 use rusqlite::{Connection, Row, params};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Error, Notifier, queue};
 use crate::ids::{Invalid, UserId};
 use crate::store::{Json, Sql, Time};
-use crate::sys::zone_or_host;
+use crate::sys::{clock, zone_or_host};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct QuietHours {
     /// A time of day, such as 22:00.
     #[schema(value_type = String)]
+    #[serde(deserialize_with = "time_of_day")]
     pub from: civil::Time,
     #[schema(value_type = String)]
+    #[serde(deserialize_with = "time_of_day")]
     pub until: civil::Time,
+}
+
+fn time_of_day<'de, D: Deserializer<'de>>(deserializer: D) -> Result<civil::Time, D::Error> {
+    clock::time_of_day(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 impl QuietHours {
@@ -70,13 +76,13 @@ mod tests {
     fn quiet_hours_end_by_the_clock_on_the_wall() {
         for (from, until, now, end) in [
             ("22:00", "07:00", "2026-03-28T23:00+01", Some("2026-03-29T07:00:00+02:00")),
-            ("22:00", "07:00", "2026-06-01T06:59+02", Some("2026-06-01T07:00:00+02:00")),
+            ("10pm", "7:00", "2026-06-01T06:59+02", Some("2026-06-01T07:00:00+02:00")),
             ("22:00", "07:00", "2026-06-01T07:00+02", None),
             ("13:00", "14:00", "2026-06-01T13:00+02", Some("2026-06-01T14:00:00+02:00")),
             ("13:00", "14:00", "2026-06-01T23:00+02", None),
             ("22:00", "02:30", "2026-10-25T02:10+01", None),
         ] {
-            let hours = QuietHours { from: from.parse().unwrap(), until: until.parse().unwrap() };
+            let hours: QuietHours = serde_json::from_value(serde_json::json!({"from": from, "until": until})).unwrap();
             let found = hours.end(&format!("{now}[Europe/Berlin]").parse().unwrap());
             assert_eq!(found.map(|end| end.strftime("%FT%T%:z").to_string()).as_deref(), end, "{now}");
         }

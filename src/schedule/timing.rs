@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
-use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -12,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::amounts::largest_unit;
 use crate::ids::Invalid;
 use crate::store::Time;
+use crate::sys::clock;
 
 /// This is the stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -41,7 +41,7 @@ pub struct When {
     /// An interval of a minute or more, such as 30m or 6h
     #[arg(long, value_name = "DURATION")]
     pub every: Option<String>,
-    /// Once, at a local time such as "2027-03-01 09:00", or one in RFC 3339
+    /// Once, at a time such as "2027-03-01 9:00", "2027-03-01 9pm Asia/Tokyo", or one in RFC 3339
     #[arg(long, value_name = "TIME")]
     pub at: Option<String>,
     /// Once, after this long, such as 20m
@@ -109,11 +109,7 @@ impl When {
                 ..60 => return Err(invalid("a schedule can run at most once a minute")),
                 seconds => Timing::Every { seconds, since: now },
             },
-            (None, None, Some(at), None) => {
-                let local = || zone.to_timestamp(at.trim().parse::<DateTime>().ok()?).ok();
-                let at = at.trim().parse::<Timestamp>().ok().or_else(local);
-                Timing::Once { at: Time(at.ok_or_else(|| invalid("a time has its date, as in 2027-03-01 09:00"))?) }
-            }
+            (None, None, Some(at), None) => Timing::Once { at: Time(clock::moment(at, zone).map_err(Invalid)?) },
             (None, None, None, Some(delay)) => Timing::Once { at: now.after(duration(delay)?) },
             _ => {
                 return Err(invalid(

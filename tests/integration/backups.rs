@@ -151,6 +151,9 @@ async fn nightly_backups_are_kept_and_a_restore_that_can_not_be_done_changes_not
     until("it has been made up for", async || count().await == 3).await;
     let kept = names(&shelf);
     assert!(kept.len() == 3 && kept[1].starts_with("ingle-20270104") && kept[2] == "ingle-mine.tar.gz.age", "{kept:?}");
+    let moved =
+        server.cli(&["nightly", "set", shelf.to_str().unwrap(), "--at", "4am Asia/Tokyo", "--json"]).await.json();
+    assert_has(moved["nightly"]["next_at"].as_str().unwrap(), "2027-01-04T19:00:00");
     let file = shelf.join(&kept[1]);
     let listing =
         on_host(&format!("echo {} | age -d -i - {} | tar tz", set["secret_key"].as_str().unwrap(), file.display()));

@@ -99,7 +99,7 @@ async fn set_quiet_hours(
     this: Device,
     Form(fields): Form<Fields>,
 ) -> Result<Response> {
-    let time = |name| fields.first(name).parse().map_err(|_| Problem::invalid("give both times, such as 22:00"));
+    let time = |name| crate::sys::clock::time_of_day(fields.first(name)).map_err(Problem::invalid);
     let set = async {
         let hours = fields
             .all("quiet")

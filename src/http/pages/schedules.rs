@@ -103,7 +103,7 @@ fn changes(fields: &Fields) -> Result<ScheduleChanges, Invalid> {
     match fields.first("kind") {
         "days" => {
             let days = DAYS.map(|day| fields.all("day").any(|ticked| ticked == day));
-            let time = fields.first("time").parse::<jiff::civil::Time>().ok().filter(|_| days.contains(&true));
+            let time = crate::sys::clock::time_of_day(fields.first("time")).ok().filter(|_| days.contains(&true));
             let time = time.ok_or(Invalid("give it a time, and at least one day".to_owned()))?;
             when.cron = Some(Routine { hour: time.hour() as u8, minute: time.minute() as u8, days }.expression());
         }
