@@ -12,6 +12,7 @@ use super::{Browsers, Error, Result, failed};
 use crate::audit;
 use crate::ids::{Invalid, MachineId, Name, UserId, text_type};
 use crate::store::{Json, Sql, Time};
+use crate::vault::{as_pasted, check_password};
 
 const MOST_LOGINS: usize = 200;
 const MOST_ORIGINS: usize = 10;
@@ -104,13 +105,14 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub(super) fn get(&self, field: Field) -> &str {
+    pub(super) fn get(&self, field: Field) -> String {
         match field {
-            Field::Username => crate::vault::as_pasted(&self.username),
+            Field::Username => as_pasted(&self.username),
             Field::Password => {
-                self.password.expose_secret().trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n'])
+                // A byte-order mark and a line end belong to the file that the password was read from.
+                self.password.expose_secret().trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
             }
-            Field::Totp => self.totp.expose_secret().trim(),
+            Field::Totp => as_pasted(&self.totp),
         }
     }
 
@@ -119,7 +121,7 @@ impl Credentials {
         let totp = if key.starts_with("otpauth:") {
             Totp::from_url_unchecked(key).ok()
         } else {
-            let key = key.replace([' ', '-', '='], "").to_uppercase();
+            let key = key.replace(char::is_whitespace, "").replace(['-', '='], "").to_uppercase();
             Secret::try_from_base32(&key).ok().map(|secret| Builder::new().with_secret(secret).build_noncompliant())
         };
         let is_sound = |totp: &Totp| {
@@ -142,6 +144,7 @@ impl Credentials {
         {
             return Err(Invalid("each part of a login is one line, of at most 1 KiB".to_owned()));
         }
+        check_password(&self.get(Field::Password))?;
         if fields.contains(&Field::Totp) {
             self.totp()?;
         }

@@ -60,6 +60,9 @@ fn passphrase(is_new: bool) -> Result<SecretString> {
         }
     };
     ensure!(!passphrase.is_empty(), "a backup needs a passphrase. Put it in {VARIABLE}, or on standard input");
+    if is_new {
+        crate::vault::check_password(&passphrase)?;
+    }
     Ok(passphrase.into())
 }
 

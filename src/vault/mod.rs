@@ -1,5 +1,6 @@
 //! Encrypts secrets under a key that is kept outside the database, so that a copy of the database alone reveals none.
 
+mod pasted;
 mod scrub;
 
 use std::io;
@@ -9,6 +10,7 @@ use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use secrecy::{ExposeSecret, SecretString};
 
+pub use self::pasted::{as_pasted, check_password};
 pub use self::scrub::{Scrubber, Spellings, in_url, spell};
 use crate::ids::random_bytes;
 use crate::sys::{Doing, durable};
@@ -21,11 +23,6 @@ pub struct Vault(XChaCha20Poly1305);
 #[derive(Debug, thiserror::Error)]
 #[error("it can't be decrypted, because vault.key is not the key that it was saved with")]
 pub struct WrongKey;
-
-/// Without the line ends that a pasted secret comes with, or the byte-order mark of a Windows editor.
-pub fn as_pasted(secret: &SecretString) -> &str {
-    secret.expose_secret().trim_start_matches('\u{feff}').trim()
-}
 
 impl Vault {
     /// Makes the key file if there is none.

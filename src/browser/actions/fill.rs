@@ -115,7 +115,7 @@ impl Actor<'_> {
 async fn value_of(credentials: &Credentials, field: Field) -> Result<String> {
     const TOO_LATE: u64 = 3;
     if field != Field::Totp {
-        return Ok(credentials.get(field).to_owned());
+        return Ok(credentials.get(field));
     }
     let totp = credentials.totp()?;
     if totp.ttl() <= TOO_LATE {

@@ -174,7 +174,7 @@ impl<'a> Actor<'a> {
             values
                 .into_iter()
                 .filter(|value| is_at_home || !value.chars().all(char::is_alphabetic))
-                .for_each(|value| secrets.add(value));
+                .for_each(|value| secrets.add(&value));
         }
         Ok(secrets.clone())
     }
