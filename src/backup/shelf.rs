@@ -93,7 +93,9 @@ impl Shelf {
     pub fn remove(&self, vault: &Vault, name: &str) -> Result<()> {
         match self {
             Self::Folder(folder) => Ok(fs::remove_file(folder.join(name))?),
-            Self::S3(remote) => Ok(wait(remote.connect(vault)?.delete(&format!("{}/{name}", remote.prefix())))?),
+            Self::S3(remote) => {
+                Ok(wait(remote.connect(vault)?.delete_with_versions(&format!("{}/{name}", remote.prefix())))?)
+            }
         }
     }
 }

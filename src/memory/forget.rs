@@ -101,7 +101,7 @@ impl Memory {
         if self.row().await?.remote.is_some() {
             let remote = self.do_chore(Chore::Replicate).await.map_or_else(
                 |error| format!("The remote, until Ingle can reach it: {error}"),
-                |()| "Old versions in the remote's bucket, if it keeps them".to_owned(),
+                |()| "Old versions in the remote's bucket, if it does not let Ingle delete them".to_owned(),
             );
             forgotten.out_of_reach.push(remote);
         }

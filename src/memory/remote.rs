@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::chores::{Chore, Standing};
 use super::repo::{Author, BRANCH};
-use super::s3::S3;
+use super::s3::{Deleted, S3};
 use super::{Error, Memory, Outcome, Result, invalid};
 use crate::store::Time;
-use crate::vault::Vault;
+use crate::vault::{Vault, as_pasted};
 
 #[derive(Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -71,13 +71,9 @@ impl Remote {
         })?;
         let region = Some(new.region.unwrap_or("us-east-1".to_owned())).filter(|region| is_plain(region));
         let region = region.ok_or_else(|| invalid("a region is a word such as us-east-1"))?;
-        let login = [
-            new.access_key_id.as_str(),
-            new.secret_access_key.expose_secret(),
-            new.session_token.as_ref().map_or("", ExposeSecret::expose_secret),
-        ]
-        .map(str::trim);
-        if login[..2].contains(&"") || login.iter().any(|line| line.contains(char::is_control)) {
+        let login = [new.access_key_id.into(), new.secret_access_key, new.session_token.unwrap_or_default()];
+        let login = login.each_ref().map(as_pasted);
+        if login[..2].iter().any(String::is_empty) || login.iter().any(|line| line.contains(char::is_control)) {
             return Err(invalid("a remote needs an access key's id and its secret, each of one line"));
         }
         let mut remote = Remote {
@@ -217,9 +213,16 @@ impl Memory {
             self.change_remote(move |remote| remote.own = own).await?;
             s3.put_file(&remote.key(&head), bundle).await?;
         }
-        s3.put_text(&format!("{}/HEAD", remote.prefix), BRANCH).await?;
+        let head_key = format!("{}/HEAD", remote.prefix);
+        s3.put_text(&head_key, BRANCH).await?;
+        let mut keeps_versions = false;
         for old in there.iter().filter(|old| **old != head) {
-            s3.delete(&remote.key(old)).await?;
+            keeps_versions |= s3.delete(&remote.key(old)).await? == Deleted::OnlyHidden;
+        }
+        if keeps_versions {
+            // Any earlier bundle may have a note that has since been forgotten.
+            s3.delete_old_versions(&format!("{}/{BRANCH}/", remote.prefix), |key| key.ends_with(".bundle")).await;
+            s3.delete_old_versions(&head_key, |key| key == head_key).await;
         }
         self.change_remote(move |remote| (remote.own, remote.replicated_at) = (vec![head], Some(Time::now()))).await
     }

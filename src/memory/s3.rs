@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::time::Duration;
 
+use instant_xml::FromXml;
 use reqwest::{Client, RequestBuilder, Response};
 use rusty_s3::actions::{CreateMultipartUpload, ListObjectsV2};
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
@@ -16,6 +17,57 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A list has at most a thousand keys, of a kilobyte each.
 const LONGEST_ANSWER: usize = 4 << 20;
+
+const NAMESPACE: &str = "http://s3.amazonaws.com/doc/2006-03-01/";
+
+/// One page of the answer to ListObjectVersions, which rusty-s3 does not have.
+#[derive(FromXml)]
+#[xml(rename = "ListVersionsResult", ns(NAMESPACE))]
+struct Versions {
+    versions: Vec<Version>,
+    markers: Vec<DeleteMarker>,
+    /// Set if there is a next page, which may have more versions of this key.
+    #[xml(rename = "NextKeyMarker")]
+    next_key: Option<String>,
+}
+
+#[derive(FromXml)]
+#[xml(ns(NAMESPACE))]
+struct Version {
+    #[xml(rename = "Key")]
+    key: String,
+    #[xml(rename = "VersionId")]
+    id: String,
+    #[xml(rename = "IsLatest")]
+    is_latest: bool,
+}
+
+#[derive(FromXml)]
+#[xml(ns(NAMESPACE))]
+struct DeleteMarker {
+    #[xml(rename = "Key")]
+    key: String,
+    #[xml(rename = "VersionId")]
+    id: String,
+    #[xml(rename = "IsLatest")]
+    is_latest: bool,
+}
+
+impl Versions {
+    /// SeaweedFS calls a version from before versioning was turned on the latest, even when it is hidden or replaced.
+    fn is_old(&self, version: &Version) -> bool {
+        let is_hidden = self.markers.iter().any(|marker| marker.key == version.key && marker.is_latest);
+        let is_replaced = version.id == "null"
+            && self.versions.iter().any(|other| other.key == version.key && other.id != version.id && other.is_latest);
+        !version.is_latest || is_hidden || is_replaced
+    }
+}
+
+#[derive(PartialEq)]
+pub enum Deleted {
+    ForGood,
+    OnlyHidden,
+}
 
 pub struct S3 {
     http: Client,
@@ -71,10 +123,59 @@ impl S3 {
         send(self.put(key).header("content-length", length).body(body), time_for(length)).await.map(drop)
     }
 
-    pub async fn delete(&self, key: &str) -> Result<()> {
-        send(self.http.delete(self.bucket.delete_object(Some(&self.credentials), key).sign(SIGNED_FOR)), PATIENCE)
-            .await
-            .map(drop)
+    /// A bucket that keeps versions, as Backblaze B2's do by default, only hides the object. See `delete_old_versions`.
+    pub async fn delete(&self, key: &str) -> Result<Deleted> {
+        let url = self.bucket.delete_object(Some(&self.credentials), key).sign(SIGNED_FOR);
+        let response = send(self.http.delete(url), PATIENCE).await?;
+        let is_hidden = response.headers().get("x-amz-delete-marker").is_some_and(|value| value == "true");
+        Ok(if is_hidden { Deleted::OnlyHidden } else { Deleted::ForGood })
+    }
+
+    pub async fn delete_with_versions(&self, key: &str) -> Result<()> {
+        if self.delete(key).await? == Deleted::OnlyHidden {
+            self.delete_old_versions(key, |other| other == key).await;
+        }
+        Ok(())
+    }
+
+    /// Deletes the hidden and the replaced versions of each key under `prefix` that `is_meant` accepts.
+    ///
+    /// A failure is only logged. A bucket may be locked on purpose, and must still take new backups.
+    pub async fn delete_old_versions(&self, prefix: &str, is_meant: impl Fn(&str) -> bool) {
+        const MOST_PAGES: usize = 100;
+        for _ in 0..MOST_PAGES {
+            match self.delete_page_of_old_versions(prefix, &is_meant).await {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(error) => return tracing::warn!("the bucket keeps old versions of {prefix}: {error}"),
+            }
+        }
+    }
+
+    /// Returns whether there may be more to delete.
+    async fn delete_page_of_old_versions(&self, prefix: &str, is_meant: &impl Fn(&str) -> bool) -> Result<bool> {
+        // The request differs from ListObjectsV2 only in its query.
+        let mut list = self.bucket.list_objects_v2(Some(&self.credentials));
+        list.query_mut().remove("list-type");
+        list.query_mut().remove("encoding-type");
+        list.query_mut().insert("versions", "");
+        list.with_prefix(prefix);
+        let text = text_of(send(self.http.get(list.sign(SIGNED_FOR)), PATIENCE).await?).await?;
+        let page: Versions = instant_xml::from_str(&text).map_err(|_| not_s3())?;
+        let next_key = page.next_key.as_ref().filter(|key| !key.is_empty());
+
+        // A marker goes only after all that it hides. Otherwise an old version would be the current one again.
+        let versions =
+            page.versions.iter().filter(|one| page.is_old(one)).map(|one| (one.key.as_str(), one.id.as_str()));
+        let markers = page.markers.iter().filter(|one| Some(&one.key) != next_key);
+        let mut old: Vec<_> = versions.chain(markers.map(|one| (one.key.as_str(), one.id.as_str()))).collect();
+        old.retain(|(key, _)| is_meant(key));
+        for &(key, id) in &old {
+            let mut delete = self.bucket.delete_object(Some(&self.credentials), key);
+            delete.query_mut().insert("versionId", id);
+            send(self.http.delete(delete.sign(SIGNED_FOR)), PATIENCE).await?;
+        }
+        Ok(next_key.is_some() && !old.is_empty())
     }
 
     /// For an object of any size. It is there only once it has been finished.

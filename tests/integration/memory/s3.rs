@@ -14,6 +14,9 @@ use crate::support::*;
 const ENDPOINT: &str = "http://127.0.0.1:8333";
 const SECRET: &str = "s3-canary-0f3a9c";
 
+/// SeaweedFS keeps its sockets at fixed paths in /tmp, so only one can run at a time.
+static ONE_STORE: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 fn programs() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("s3/bin")
 }
@@ -55,6 +58,19 @@ async fn start_store(server: &Server) -> Child {
     weed
 }
 
+/// As Backblaze B2 does by default.
+async fn keep_versions(server: &Server) {
+    let enable = "s3.put_bucket_versioning(Bucket='home', VersioningConfiguration={'Status': 'Enabled'})";
+    python(server, &format!("s3 \"{enable}\"")).await.ok();
+}
+
+/// The key of each version and delete marker in the bucket.
+async fn all_versions(server: &Server) -> String {
+    let list = "page = s3.list_object_versions(Bucket='home'); \
+        print(*sorted(one['Key'] for one in page['Versions'] + page.get('DeleteMarkers', [])))";
+    python(server, &format!("s3 \"{list}\"")).await.ok()
+}
+
 async fn set_remote(server: &Server, secret: &str) -> Ran {
     let set =
         ["memory", "remote", "set", "ada", "s3://home/agents/ada", "--endpoint", ENDPOINT, "--access-key-id", "ingle"];
@@ -72,6 +88,7 @@ async fn remote_when(server: &Server, holds: impl Fn(&Value) -> bool) -> Value {
 #[ignore = "it needs an S3 server"]
 async fn a_memory_is_replicated_through_an_outage_and_a_forget_and_restored_on_a_new_box() {
     let (_internet, server, _model) = Internet::with_agent("listed", &[("INGLE_REPLICATE_AFTER", "1s")]).await;
+    let _only_store = ONE_STORE.lock().await;
     let _store = start_store(&server).await;
     assert_has(set_remote(&server, "wrong").await.failure(), "403");
     set_remote(&server, SECRET).await.ok();
@@ -79,16 +96,13 @@ async fn a_memory_is_replicated_through_an_outage_and_a_forget_and_restored_on_a
     let is_caught_up = |remote: &Value| remote["behind_since"].is_null();
     let check = async |expected: &str| {
         remote_when(&server, is_caught_up).await;
-        let list = "s3 \"print(*[one['Key'] for one in s3.list_objects_v2(Bucket='home')['Contents']])\"";
         let head = server.get(MEMORY).await["head"].as_str().unwrap().to_owned();
-        assert_eq!(
-            python(&server, list).await.ok(),
-            format!("agents/ada/HEAD agents/ada/refs/heads/main/{head}.bundle\n")
-        );
+        assert_eq!(all_versions(&server).await, format!("agents/ada/HEAD agents/ada/refs/heads/main/{head}.bundle\n"));
         let clone = "rm -rf clone; git clone -q s3://home/agents/ada clone; cd clone; git fsck --strict; cat ?.md";
         assert_eq!(python(&server, clone).await.ok(), expected);
     };
     check("one\nquokka\n").await;
+    keep_versions(&server).await;
 
     shell(
         &server,
@@ -139,11 +153,13 @@ async fn a_session_token_is_signed_into_each_request_and_only_an_admin_names_a_r
 #[ignore = "needs SeaweedFS: tests/run installs it"]
 async fn a_nightly_backup_goes_to_s3_in_parts_and_the_oldest_is_removed() {
     let (_internet, server) = (Internet::enter().await, Server::with_agent().await);
+    let _only_store = ONE_STORE.lock().await;
     let _store = start_store(&server).await;
+    keep_versions(&server).await;
     let set =
         ["nightly", "set", "s3://home/backups", "--keep", "1", "--endpoint", ENDPOINT, "--access-key-id", "ingle"];
     assert_has(run(&mut server.command(&set), b"wrong").await.failure(), "Check the keys");
-    run(&mut server.command(&set), SECRET.as_bytes()).await.ok();
+    run(&mut server.command(&set), format!("{SECRET}\u{200b}\n").as_bytes()).await.ok();
     server.cli(&["nightly", "run"]).await.ok();
     // Its image makes the next one large.
     server.sh("true").await.ok();
@@ -158,5 +174,6 @@ async fn a_nightly_backup_goes_to_s3_in_parts_and_the_oldest_is_removed() {
         listed,
         format!("('{}', {})\n", outcome["place"].as_str().unwrap().trim_start_matches("s3://home/"), outcome["bytes"])
     );
+    assert_eq!(format!("s3://home/{}", all_versions(&server).await.trim()), outcome["place"]);
     assert!(outcome["bytes"].as_u64() > Some(64 << 20));
 }
