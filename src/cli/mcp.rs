@@ -8,7 +8,7 @@ use super::client::Client;
 use super::hidden;
 use super::output::{Output, word};
 use crate::agent::Permission;
-use crate::agent::mcp::{Permissions, Server};
+use crate::agent::mcp::{Permissions, Server, Setting};
 use crate::ids::one_line;
 
 #[derive(clap::Subcommand)]
@@ -63,9 +63,12 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         };
         output.result(&server, server.tools.iter().map(line).collect::<Vec<_>>().join("\n"))
     };
-    let checked = |server: Server| match &server.failure {
-        Some(failure) => bail!("{failure}\nIt is kept. `ingle mcp check` tries it again"),
-        None => show(server),
+    let checked = |agent: &str, server: Server| {
+        if let Some(failure) = &server.failure {
+            bail!("{failure}\n{}", next_step(agent, &server));
+        }
+        server.warnings.iter().for_each(super::output::note);
+        show(server)
     };
     match command {
         Command::Add { agent, name, address, command, token, header, permission } => {
@@ -73,9 +76,11 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
             let new =
                 json!({"url": address, "command": command, "token": token, "header": header, "permission": permission});
             super::output::note("Asking it for its tools, which can take two minutes.");
-            checked(client.call(Method::PUT, &["agents", &agent, "mcp", &name], &new).await?)
+            checked(&agent, client.call(Method::PUT, &["agents", &agent, "mcp", &name], &new).await?)
         }
-        Command::Check { agent, name } => checked(client.post(&["agents", &agent, "mcp", &name, "check"], &()).await?),
+        Command::Check { agent, name } => {
+            checked(&agent, client.post(&["agents", &agent, "mcp", &name, "check"], &()).await?)
+        }
         Command::Set { agent, name, permission, tools } => {
             let changes =
                 Permissions { permission, tools: tools.into_iter().map(|(tool, one)| (tool, Some(one))).collect() };
@@ -94,4 +99,16 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
             output.result(&json!({"removed": name}), "Removed.")
         }
     }
+}
+
+/// What to do about a server that fails.
+fn next_step(agent: &str, server: &Server) -> String {
+    let check = format!("`ingle mcp check {agent} {}` tries it again", server.name);
+    let advice = match server.failure_setting {
+        Some(Setting::Token) => "To give it a token, add it again with --token".to_owned(),
+        Some(Setting::Name | Setting::Place) => "To change it, add it again under the same name".to_owned(),
+        Some(Setting::Network) => format!("`ingle egress allow {agent} HOST` lets the agent reach a host"),
+        None => return format!("It is kept, and {check}"),
+    };
+    format!("It is kept, and {check}. {advice}")
 }

@@ -40,6 +40,9 @@ pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 /// The most that is buffered in each direction, and so the longest head of a request or a reply.
 const BUFFER: usize = 128 << 10;
 
+/// Marks a reply as the gateway's own. Its value is `unsent` if the request is known not to have left.
+pub const REFUSAL_HEADER: &str = "ingle-refusal";
+
 /// Headers that are about one connection, and not about the message.
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
@@ -80,7 +83,7 @@ pub fn status_of(refusal: &Refusal) -> StatusCode {
 pub fn refusal(errand: &Errand, refusal: Refusal) -> io::Result<Response<Body>> {
     let response =
         Response::builder().status(status_of(&refusal)).header(CONTENT_TYPE, "text/plain").header(CONNECTION, "close");
-    response.body(whole(errand.report(refusal) + "\n")).map_err(io::Error::other)
+    response.header(REFUSAL_HEADER, "unknown").body(whole(errand.report(refusal) + "\n")).map_err(io::Error::other)
 }
 
 /// A connection to the real server. It ends when this is dropped.
@@ -177,6 +180,7 @@ impl Relay<'_> {
         }
         let (mut head, body) = response.into_parts();
         keep_what_is_for_the_far_end(&mut head.headers, is_upgraded);
+        head.headers.remove(REFUSAL_HEADER);
         head.version = Version::HTTP_11;
         let Some(spellings) = &self.spellings else {
             return Ok(Response::from_parts(head, body.map_err(io::Error::other).boxed_unsync()));

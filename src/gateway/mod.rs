@@ -37,6 +37,7 @@ pub use self::admit::{Initiative, debian_archives};
 pub use self::fetch::Fetched;
 use self::guard::Network;
 pub use self::host::{Destination, Host, Hosts, Pattern, WEB_PORTS};
+pub use self::http::REFUSAL_HEADER;
 pub use self::inference::is_too_intricate;
 pub use self::loan::{Lender, Loan};
 pub use self::log::{Decision, Entry};

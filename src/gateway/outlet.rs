@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 
+use hyper::header::HeaderValue;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
@@ -63,7 +64,11 @@ async fn carry(errand: Errand, client: UnixStream, is_tls: bool) {
             () = pass.revoked() => {}
         },
         Err(refusal) => {
-            let service = hyper::service::service_fn(async |_| http::refusal(&errand, refusal.clone()));
+            let service = hyper::service::service_fn(async |_| {
+                let mut response = http::refusal(&errand, refusal.clone())?;
+                response.headers_mut().insert(http::REFUSAL_HEADER, HeaderValue::from_static("unsent"));
+                Ok::<_, std::io::Error>(response)
+            });
             let _ = http::server().serve_connection(hyper_util::rt::TokioIo::new(client), service).await;
         }
     }

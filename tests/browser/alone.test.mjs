@@ -1,7 +1,9 @@
 // What lets an agent be left alone: schedules, webhooks, budgets, sub-tasks, skills and MCP servers.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
 import test from "node:test";
 
 import { bash, setUpAgent } from "./harness.mjs";
@@ -115,8 +117,12 @@ test("a skill is uploaded, reviewed and enabled, and an MCP server's tools are g
   server.cli(["exec", "Ada", "--", "sh", "-c", "cat >diary.mjs"], readFileSync(new URL("diary-server.mjs", import.meta.url)));
   await page.goto(`${server.origin}/agents/Ada/mcp`);
   await page.getByLabel("Name").fill("Diary");
-  await page.getByLabel("Address, or command").fill("node diary.mjs");
+  await page.getByLabel("Address, or command").fill("node dairy.mjs");
   await look("mcp");
+  await tap("Connect");
+  await see("quit before it answered");
+  await look("mcp-wrong-command");
+  await page.getByLabel("Address, or command").fill("node diary.mjs");
   await tap("Connect");
   await see("It has 2 tools");
   await page.getByLabel("list_events").selectOption("allow");
@@ -124,6 +130,31 @@ test("a skill is uploaded, reviewed and enabled, and an MCP server's tools are g
   await tap("Save");
   await see("2 tools");
   assert.equal(server.cli(["exec", "Ada", "--", "tools", "mcp", "call", "diary", "list_events"]), "Dentist");
+
+  await page.goto(`${server.origin}/agents/Ada/mcp/diary`);
+  await page.getByLabel("All of its tools").selectOption("deny");
+  await tap("Save");
+  await see("Saved.");
+  assert.match(server.cli(["mcp", "check", "Ada", "diary"]), /deny +list_events/);
+
+  const tokens = [];
+  const locked = createServer((request, response) => {
+    tokens.push(request.headers.authorization);
+    response.writeHead(401).end();
+  }).listen(0, "127.0.0.1");
+  t.after(() => locked.close());
+  await once(locked, "listening");
+  server.cli(["egress", "allow", "Ada", "shop.lan:80", "--to", `127.0.0.1:${locked.address().port}`]);
+  await page.getByText("Add or replace a server").tap();
+  await page.getByLabel("Name").fill("shop");
+  await page.getByLabel("Address, or command").fill("http://shop.lan/mcp");
+  await tap("Connect");
+  await see("needs a token");
+  await look("mcp-needs-token");
+  await page.locator("[name=token]").fill("an-old-token");
+  await tap("Connect");
+  await see("did not accept the token");
+  assert.deepEqual(tokens, [undefined, "Bearer an-old-token"]);
 });
 
 test("a schedule that an agent asks for takes a plain yes, which does not cover the next", async (t) => {

@@ -1,47 +1,38 @@
-//! Talking to an MCP server. A session is opened when it is first needed, and kept for a while, because a server may
-//! have state. It ends when it has been idle, or when the machine goes down.
+//! Keeping sessions, and making requests in them.
+//!
+//! A session is opened when it is first needed, and kept for a while, because a server may have state. It ends when it has
+//! been idle, when the machine goes down, or when it stops working.
+//!
+//! A tool call is sent a second time in one case only: the server turned it away with an HTTP 4xx, and turns a harmless
+//! request in the same session away with the same status. That shows that the session was refused, as it is after a
+//! restart, and that the tool never saw the call.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use hyper::header::{AUTHORIZATION, HeaderValue};
-use ingle_guest::frame::Stream;
-use ingle_guest::protocol::{JobId, JobSpec};
-use rmcp::model::{CallToolRequestParams, PaginatedRequestParams, ProtocolVersion};
-use rmcp::service::{ClientLifecycleMode, RunningService, serve_client_with_lifecycle};
-use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{StreamableHttpClientTransport, Transport, UnixSocketHttpClient};
-use rmcp::{RoleClient, ServiceError};
+use rmcp::model::CallToolRequestParams;
 use serde_json::{Map, Value};
-use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::sync::{OnceCell, watch};
-use tokio::time::timeout;
-use tokio_util::io::ReaderStream;
-use tokio_util::sync::{CancellationToken, DropGuard};
-use url::Url;
+use tokio::time::{sleep, timeout};
 
-use super::{Place, Server, ServerTool, secret_name};
-use crate::agent::tools::Excerpt;
+use super::connect::{self, Client, Link, Session};
+use super::failure::{Failure, Fault};
+use super::listing::{self, Listing};
+use super::{Server, ServerTool};
 use crate::agent::{Agent, Agents};
-use crate::gateway::{Initiative, Outlet, secrets};
-use crate::ids::{AgentId, one_line, random_text};
-use crate::machine::{Guest, JobEvent};
+use crate::gateway::Initiative;
+use crate::ids::AgentId;
+use crate::machine::Guest;
 use crate::sys::lock;
 
 const IDLE: Duration = Duration::from_secs(300);
+const TO_LIST: Duration = Duration::from_secs(120);
+const TO_CALL: Duration = Duration::from_secs(600);
 
-/// A command may have to install itself first.
-const TO_START: Duration = Duration::from_secs(120);
-const TO_ANSWER: Duration = Duration::from_secs(600);
-
-const LONGEST_MESSAGE: usize = 8 << 20;
-const MOST_TOOLS: usize = 1000;
-const MOST_PAGES: usize = 100;
-
-type Client = RunningService<RoleClient, ()>;
+/// How often a remote server is probed while a call waits, and how long the probe after a failed call may take.
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+const MOST_UNREACHABLE_PROBES: usize = 3;
 
 #[derive(Default)]
 pub struct Sessions(Mutex<HashMap<(AgentId, String), Arc<Slot>>>);
@@ -49,21 +40,33 @@ pub struct Sessions(Mutex<HashMap<(AgentId, String), Arc<Slot>>>);
 #[derive(Default)]
 struct Slot {
     session: OnceCell<Session>,
+    /// Each request subscribes while it runs, and sends when it ends. That is how an idle session is recognised.
     uses: watch::Sender<()>,
 }
 
-struct Session {
-    client: Client,
-    way: Way,
+/// Why a call failed.
+struct CallError {
+    failure: Failure,
+    kind: CallErrorKind,
 }
 
-enum Way {
-    Remote(Outlet),
-    Local { job: JobId, complaints: Arc<Mutex<Excerpt>>, _ends_it: DropGuard },
+#[derive(PartialEq)]
+enum CallErrorKind {
+    /// The server works, and only this call failed.
+    ThisCall,
+    /// The server refused the session, so the call did not run.
+    SessionRefused,
+    ServerFailing,
+}
+
+impl From<Failure> for CallError {
+    fn from(failure: Failure) -> Self {
+        Self { failure, kind: CallErrorKind::ServerFailing }
+    }
 }
 
 impl Sessions {
-    /// One server's, or all of an agent's. A call that is under way is let finish.
+    /// Ends one server's session, or all of an agent's. A call that is under way can finish.
     pub fn end(&self, agent: &AgentId, server: Option<&str>) {
         lock(&self.0).retain(|(its, name), _| its != agent || server.is_some_and(|server| server != name));
     }
@@ -72,26 +75,30 @@ impl Sessions {
     pub async fn end_in_machine(&self, agent: &AgentId, guest: &Guest) {
         let slots: Vec<_> = lock(&self.0).extract_if(|(its, _), _| its == agent).collect();
         for (_, slot) in slots {
-            if let Some(Session { way: Way::Local { job, .. }, .. }) = slot.session.get() {
-                let _ = guest.kill(job).await;
+            if let Some(Session { link: Link::Local(process), .. }) = slot.session.get() {
+                let _ = guest.kill(&process.job).await;
             }
         }
     }
+
+    fn remove(&self, slot: *const Slot) {
+        lock(&self.0).retain(|_, other| Arc::as_ptr(other) != slot);
+    }
 }
 
-impl Way {
-    fn explain(&self, server: &Server, error: &dyn std::fmt::Display) -> String {
-        let said = match self {
-            Self::Local { complaints, .. } => lock(complaints).end(600),
-            Self::Remote(_) => String::new(),
-        };
-        let error = error.to_string();
-        // rmcp names its transport's type before it says what happened.
-        let error = error.rsplit_once("] error: ").map_or(&*error, |(_, cause)| cause);
-        let advice =
-            if error.contains("Auth required") || error.contains("HTTP 401") { ". It wants a valid token" } else { "" };
-        let said = if said.trim().is_empty() { said } else { format!(". Its last words:\n{}", said.trim()) };
-        format!("the MCP server {} failed: {}{advice}{said}", server.name, one_line(error, 400))
+impl Slot {
+    async fn open(
+        &self,
+        agents: &Agents,
+        agent: &Agent,
+        server: &Server,
+        initiative: Initiative,
+    ) -> Result<&Session, Failure> {
+        let session = self.session.get_or_try_init(|| connect::open(agents, agent, server, initiative)).await?;
+        if let Link::Remote(http) = &session.link {
+            http.check_rules().await.map_err(|fault| fault.explain(server, ""))?;
+        }
+        Ok(session)
     }
 }
 
@@ -101,184 +108,157 @@ impl Agents {
         agent: &Agent,
         server: &Server,
         initiative: Initiative,
-    ) -> Result<Vec<ServerTool>, String> {
-        self.in_session(agent, server, initiative, async |client: &Client| list_tools(client).await).await
+    ) -> Result<Listing, Failure> {
+        // The user is not asked about an address that they typed. The agent must not inherit that, so their session is not kept.
+        let slot = if initiative == Initiative::User { Arc::default() } else { self.mcp_slot(agent, server) };
+        let _in_use = slot.uses.subscribe();
+        let was_open = slot.session.initialized();
+        let session = slot.open(self, agent, server, initiative).await?;
+        let listed = timeout(TO_LIST, listing::list(&session.client)).await;
+        slot.uses.send_replace(());
+        let fault = match listed {
+            Ok(Ok(listing)) => return Ok(listing),
+            Ok(Err(fault)) => fault,
+            Err(_) => Fault::TimedOut("two minutes"),
+        };
+        self.0.mcp.remove(Arc::as_ptr(&slot));
+        if !was_open || matches!(fault, Fault::TimedOut(_)) {
+            return Err(session.link.explain(server, &fault));
+        }
+
+        // The server may have restarted since the session was opened, and asking again does no harm.
+        let fresh = connect::open(self, agent, server, initiative).await?;
+        let listed = timeout(TO_LIST, listing::list(&fresh.client)).await;
+        listed.unwrap_or(Err(Fault::TimedOut("two minutes"))).map_err(|fault| fresh.link.explain(server, &fault))
     }
 
-    /// The result, as the protocol spells it.
+    /// Returns the result as the protocol spells it, and records whether the server works.
     pub(in crate::agent) async fn call_mcp_tool(
         &self,
         agent: &Agent,
         server: &Server,
-        tool: String,
-        arguments: Map<String, Value>,
+        tool: &ServerTool,
+        arguments: &Map<String, Value>,
     ) -> Result<Value, String> {
-        let request = CallToolRequestParams::new(tool).with_arguments(arguments);
-        let result =
-            self.in_session(agent, server, Initiative::Agent, async |client: &Client| client.call_tool(request).await);
-        serde_json::to_value(result.await?).map_err(|error| error.to_string())
+        let mut outcome = self.call_mcp_tool_once(agent, server, tool, arguments).await;
+        if outcome.as_ref().is_err_and(|error| error.kind == CallErrorKind::SessionRefused) {
+            outcome = self.call_mcp_tool_once(agent, server, tool, arguments).await;
+        }
+        let failure = match &outcome {
+            Err(error) if error.kind != CallErrorKind::ThisCall => Some(&error.failure),
+            _ => None,
+        };
+        if let Err(error) = self.record_mcp_failure(agent, server, failure).await {
+            tracing::warn!("the state of the MCP server {} can't be stored: {error}", server.name);
+        }
+        outcome.map_err(|error| error.failure.message)
     }
 
-    async fn in_session<T>(
+    async fn call_mcp_tool_once(
         &self,
         agent: &Agent,
         server: &Server,
-        initiative: Initiative,
-        work: impl AsyncFnOnce(&Client) -> Result<T, ServiceError>,
-    ) -> Result<T, String> {
-        // The agent must not inherit the user's leave, so their session is not kept.
-        let slot = if initiative == Initiative::User { Arc::default() } else { self.slot(agent, server) };
+        tool: &ServerTool,
+        arguments: &Map<String, Value>,
+    ) -> Result<Value, CallError> {
+        let slot = self.mcp_slot(agent, server);
         let _in_use = slot.uses.subscribe();
-        let session = slot.session.get_or_try_init(|| self.open_session(agent, server, initiative)).await?;
-        if let Way::Remote(outlet) = &session.way {
-            outlet.seek_leave().await?;
-        }
-        let outcome = timeout(TO_ANSWER, work(&session.client)).await;
+        let session = slot.open(self, agent, server, Initiative::Agent).await?;
+        let outcome = call(session, tool, arguments).await;
         slot.uses.send_replace(());
-        match outcome {
-            Ok(Ok(value)) => Ok(value),
-            Ok(Err(ServiceError::McpError(error))) => {
-                Err(format!("{} refused: {}", server.name, one_line(&error.message, 4000)))
+        let fault = match outcome {
+            Ok(result) => return Ok(result),
+            Err(fault) => fault,
+        };
+
+        let kind = match (&session.link, &fault) {
+            (Link::Local(_), Fault::Refused(_) | Fault::TooLong | Fault::Other(_)) => CallErrorKind::ThisCall,
+            (Link::Remote(_), Fault::Refused(_) | Fault::Status(..) | Fault::TooLong | Fault::Other(_)) => {
+                diagnose(&session.client, &fault).await
             }
-            broken => {
-                self.0.mcp.end(&agent.id, Some(&server.name));
-                let error = broken
-                    .ok()
-                    .and_then(Result::err)
-                    .map_or("it took ten minutes".to_owned(), |error| error.to_string());
-                Err(session.way.explain(server, &error))
-            }
+            _ => CallErrorKind::ServerFailing,
+        };
+        if kind != CallErrorKind::ThisCall {
+            self.0.mcp.remove(Arc::as_ptr(&slot));
         }
+        let mut failure = session.link.explain(server, &fault);
+        if fault.may_have_run() {
+            failure.message += &format!("\nThe call of {} may have run. Check that before it is repeated.", tool.name);
+        }
+        Err(CallError { failure, kind })
     }
 
-    fn slot(&self, agent: &Agent, server: &Server) -> Arc<Slot> {
-        let (key, mut all) = ((agent.id.clone(), server.name.clone()), lock(&self.0.mcp.0));
-        let is_alive =
-            |slot: &&Arc<Slot>| slot.session.get().is_none_or(|session| !session.client.is_transport_closed());
-        if let Some(slot) = all.get(&key).filter(is_alive) {
+    /// The slot of the agent's session with this server. A new slot removes itself once it has been idle.
+    fn mcp_slot(&self, agent: &Agent, server: &Server) -> Arc<Slot> {
+        let key = (agent.id.clone(), server.name.clone());
+        let mut slots = lock(&self.0.mcp.0);
+        if let Some(slot) = slots.get(&key)
+            && slot.session.get().is_none_or(|session| !session.client.is_transport_closed())
+        {
             return slot.clone();
         }
-        let (agents, slot) = (self.clone(), Arc::<Slot>::default());
-        let (mut uses, own) = (slot.uses.subscribe(), Arc::downgrade(&slot));
-        all.insert(key, slot.clone());
+        let slot = Arc::<Slot>::default();
+        slots.insert(key, slot.clone());
+
+        let (agents, weak_slot, mut uses) = (self.clone(), Arc::downgrade(&slot), slot.uses.subscribe());
         self.spawn(async move {
-            let is_in_use = || own.upgrade().is_some_and(|slot| slot.uses.receiver_count() > 1);
-            while timeout(IDLE, uses.changed()).await.map_or_else(|_| is_in_use(), |changed| changed.is_ok()) {}
-            lock(&agents.0.mcp.0).retain(|_, slot| Arc::as_ptr(slot) != own.as_ptr());
+            loop {
+                let is_needed = match timeout(IDLE, uses.changed()).await {
+                    Ok(changed) => changed.is_ok(),
+                    // One of the receivers is this task's own.
+                    Err(_) => weak_slot.upgrade().is_some_and(|slot| slot.uses.receiver_count() > 1),
+                };
+                if !is_needed {
+                    return agents.0.mcp.remove(weak_slot.as_ptr());
+                }
+            }
         });
         slot
     }
+}
 
-    async fn open_session(&self, agent: &Agent, server: &Server, initiative: Initiative) -> Result<Session, String> {
-        let (client, way) = match &server.place {
-            Place::Url(url) => {
-                let outlet =
-                    self.0.gateway.outlet(&agent.machine, url, initiative).map_err(|error| error.to_string())?;
-                outlet.seek_leave().await?;
-                (greet(self.remote(agent, server, url, &outlet).await?).await, Way::Remote(outlet))
-            }
-            Place::Command(command) => {
-                let (pipe, way) = self.start_in_machine(agent, command).await.map_err(|error| error.to_string())?;
-                let (from, to) = tokio::io::split(pipe);
-                (greet(AsyncRwTransport::new_client(from, to).with_max_line_length(LONGEST_MESSAGE)).await, way)
-            }
-        };
-        Ok(Session { client: client.map_err(|error| way.explain(server, &error))?, way })
+async fn call(session: &Session, tool: &ServerTool, arguments: &Map<String, Value>) -> Result<Value, Fault> {
+    let is_remote = matches!(session.link, Link::Remote(_));
+    // A schema can ask for arguments to be repeated in headers, and rmcp learns that only from a list in the same session.
+    if is_remote && tool.schema.to_string().contains("x-mcp-header") {
+        let _ = timeout(TO_LIST, listing::list(&session.client)).await;
     }
-
-    async fn remote(
-        &self,
-        agent: &Agent,
-        server: &Server,
-        url: &Url,
-        outlet: &Outlet,
-    ) -> Result<impl Transport<RoleClient> + use<>, String> {
-        let (machine, name) = (agent.machine.clone(), secret_name(&server.name));
-        let secret =
-            self.0.store.read(move |db| secrets::get(db, &machine, &name)).await.map_err(|error| error.to_string())?;
-        let credential = secret.and_then(|secret| {
-            let header = secret.binding.header_name()?;
-            let scheme = if header == AUTHORIZATION && secret.binding.header.is_none() { "Bearer " } else { "" };
-            Some((header, HeaderValue::try_from(format!("{scheme}{}", secret.placeholder)).ok()?))
-        });
-        let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-            .custom_headers(credential.into_iter().collect())
-            .max_sse_event_size(LONGEST_MESSAGE)
-            .max_json_response_size(LONGEST_MESSAGE);
-        let client = UnixSocketHttpClient::new(&outlet.socket().to_string_lossy(), url.as_str());
-        Ok(StreamableHttpClientTransport::with_client(client, config))
-    }
-
-    async fn start_in_machine(
-        &self,
-        agent: &Agent,
-        command: &str,
-    ) -> Result<(DuplexStream, Way), crate::machine::Error> {
-        let job = JobId::try_from(format!("mcp-{}", random_text::<12>())).expect("it is letters and digits");
-        let (machines, machine) = (self.0.machines.clone(), agent.machine.clone());
-        let spec =
-            JobSpec { argv: ["bash", "-c", command].map(str::to_owned).into(), stdin: true, ..JobSpec::default() };
-        machines.wake(&machine).await?.start(&job, spec).await?;
-
-        let ((ours, theirs), ended) = (tokio::io::duplex(64 << 10), CancellationToken::new());
-        let complaints = Arc::<Mutex<Excerpt>>::default();
-        let way = Way::Local { job: job.clone(), complaints: complaints.clone(), _ends_it: ended.clone().drop_guard() };
-        self.spawn(async move {
-            let Some(guest) = machines.if_running(&machine).await else { return };
-            let ((input, mut output), mut follower) =
-                (tokio::io::split(theirs), machines.follow(&machine, &job, 0).idle());
-            let outward = async {
-                loop {
-                    match follower.next().await {
-                        Ok(JobEvent::Output(Stream::Main, bytes)) if output.write_all(&bytes).await.is_ok() => {}
-                        Ok(JobEvent::Output(Stream::Stderr, bytes)) => lock(&complaints).push(&bytes),
-                        _ => break,
-                    }
-                }
-            };
-            let inward = async {
-                let _ = guest.feed(&job, ReaderStream::new(input).boxed()).await;
-                std::future::pending::<()>().await;
-            };
-            tokio::select! {
-                () = outward => {}
-                () = inward => {}
-                () = ended.cancelled() => {}
-            }
-            let _ = guest.kill(&job).await;
-        });
-        Ok((ours, way))
+    let params = CallToolRequestParams::new(tool.name.clone()).with_arguments(arguments.clone());
+    tokio::select! {
+        result = session.client.call_tool(params) => serde_json::to_value(result?).map_err(Fault::other),
+        () = until_dead(&session.client), if is_remote => Err(Fault::Closed),
+        () = sleep(TO_CALL) => Err(Fault::TimedOut("ten minutes")),
     }
 }
 
-/// A long list is cut off. All of its pages together may be about as long as one message.
-async fn list_tools(client: &Client) -> Result<Vec<ServerTool>, ServiceError> {
-    let tamed = |tool: rmcp::model::Tool| ServerTool {
-        name: one_line(&tool.name, 128),
-        description: tool.description.unwrap_or_default().chars().take(4000).collect(),
-        schema: Some(Value::Object((*tool.input_schema).clone()))
-            .filter(|schema| schema.to_string().len() < 32 << 10)
-            .unwrap_or_default(),
-        permission: None,
-    };
-    let (mut tools, mut cursor, mut bytes) = (Vec::new(), None, 0);
-    for _ in 0..MOST_PAGES {
-        let page = client.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
-        bytes += serde_json::to_vec(&page).map_or(0, |json| json.len());
-        tools.extend(page.tools.into_iter().take(MOST_TOOLS - tools.len()).map(tamed));
-        cursor = page.next_cursor;
-        if cursor.is_none() || tools.len() == MOST_TOOLS || bytes > LONGEST_MESSAGE {
-            break;
+/// A request that changes nothing, and that every server with tools knows. Not all of them know `ping`.
+async fn probe(client: &Client) -> Result<(), Fault> {
+    listing::page(client, None).await.map(drop)
+}
+
+/// Finds out whether a call failed by itself, or because its session has.
+async fn diagnose(client: &Client, call_fault: &Fault) -> CallErrorKind {
+    match (timeout(PROBE_INTERVAL, probe(client)).await, call_fault) {
+        (Ok(Ok(())), _) => CallErrorKind::ThisCall,
+        (Ok(Err(Fault::Status(status, _))), Fault::Status(call_status, _))
+            if status == *call_status && status.is_client_error() && status != 429 =>
+        {
+            CallErrorKind::SessionRefused
         }
+        _ => CallErrorKind::ServerFailing,
     }
-    Ok(tools)
 }
 
-async fn greet(transport: impl Transport<RoleClient> + 'static) -> Result<Client, String> {
-    let lifecycle =
-        ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
-    match timeout(TO_START, serve_client_with_lifecycle((), transport, lifecycle)).await {
-        Ok(client) => client.map_err(|error| error.to_string()),
-        Err(_) => Err("it did not answer within two minutes".to_owned()),
+/// Resolves when a remote server has lost the session, or has gone. The connection that a call waits on does not always
+/// show that: a proxy may hold it open, and a host that loses power closes nothing.
+async fn until_dead(client: &Client) {
+    let mut unreachable_probes = 0;
+    while unreachable_probes < MOST_UNREACHABLE_PROBES {
+        sleep(PROBE_INTERVAL).await;
+        match probe(client).await {
+            Err(Fault::Status(status, _)) if matches!(status.as_u16(), 400 | 404 | 410) => return,
+            Err(Fault::Unreachable(_)) => unreachable_probes += 1,
+            _ => unreachable_probes = 0,
+        }
     }
 }

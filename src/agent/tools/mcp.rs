@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{Caller, Failed, parse};
 use crate::agent::Permission;
-use crate::agent::mcp::{Server, ServerTool};
+use crate::agent::mcp::{Server, ServerTool, data_beyond_content};
 use crate::gateway::Initiative;
 use crate::ids::{Digest, one_line};
 
@@ -60,6 +60,9 @@ pub async fn list(caller: &Caller<'_>, arguments: Value) -> Result<String, Faile
         if let Some(failure) = server.failure.as_ref().filter(|_| search.is_empty()) {
             text += &format!("{} failed when it was last tried: {}\n", server.name, one_line(failure, 300));
         }
+        if name.is_some() && search.is_empty() {
+            text.extend(server.warnings.iter().map(|warning| format!("{warning}\n")));
+        }
         if name.is_none() && search.is_empty() {
             let names: Vec<_> = tools.iter().map(|tool| tool.name.as_str()).collect();
             text += &format!("{} has {} tools: {}\n", server.name, names.len(), one_line(&names.join(", "), 300));
@@ -96,7 +99,7 @@ pub async fn call(caller: &Caller<'_>, arguments: Value) -> Result<String, Faile
     })?;
     let (server, tool) = with_tool(caller, &server.unwrap_or_default(), &tool).await?;
     caller.seek_leave(&server.permission_name(Some(&tool.name)), &arguments.clone().into()).await?;
-    let result = caller.agents.call_mcp_tool(caller.agent, &server, tool.name, arguments).await;
+    let result = caller.agents.call_mcp_tool(caller.agent, &server, &tool, &arguments).await;
     let result = result.map_err(|failure| Failed(format!("Error: {failure}")))?;
 
     let mut parts = Vec::new();
@@ -104,18 +107,19 @@ pub async fn call(caller: &Caller<'_>, arguments: Value) -> Result<String, Faile
         let inner = Some(&block["resource"]).filter(|inner| inner.is_object()).unwrap_or(block);
         parts.push(match (inner["text"].as_str(), inner["data"].as_str().or(inner["blob"].as_str())) {
             (Some(text), _) => text.to_owned(),
-            (None, Some(data)) => save(caller, data, inner["mimeType"].as_str().unwrap_or_default()).await?,
+            (None, Some(data)) => match save(caller, data, inner["mimeType"].as_str().unwrap_or_default()).await {
+                Ok(path) => format!("[A file, saved as {path}]"),
+                Err(Failed(why)) => format!("[A file, which could not be saved. {why}]"),
+            },
             (None, None) => block.to_string(),
         });
     }
-    let text = match &result["structuredContent"] {
-        structured if parts.is_empty() && !structured.is_null() => structured.to_string(),
-        _ => parts.join("\n"),
-    };
+    parts.extend(data_beyond_content(&result).map(Value::to_string));
+    let text = parts.join("\n");
     if result["isError"] == true { Err(Failed(text)) } else { Ok(text) }
 }
 
-/// What is not text becomes a file in the machine.
+/// What is not text becomes a file in the machine. Returns its path.
 async fn save(caller: &Caller<'_>, base64: &str, media_type: &str) -> Result<String, Failed> {
     let content =
         BASE64_STANDARD.decode(base64).map_err(|_| Failed("Error: the server sent broken base64.".to_owned()))?;
@@ -126,5 +130,5 @@ async fn save(caller: &Caller<'_>, base64: &str, media_type: &str) -> Result<Str
     let path = format!("/tmp/mcp/{}.{}", Digest::of(&content).short(), ending.unwrap_or("bin"));
     let guest = caller.agents.0.machines.wake(&caller.agent.machine).await?;
     guest.write_whole(&path, content.into()).await?;
-    Ok(format!("[A file, saved as {path}]"))
+    Ok(path)
 }

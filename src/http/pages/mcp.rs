@@ -2,12 +2,13 @@
 
 use askama::Template;
 use axum::extract::{Path, State};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Form, Router};
 
 use super::{Fields, filled, page, rejected, words};
-use crate::agent::mcp::{NewServer, Permissions, Server};
+use crate::agent::mcp::{Failure, NewServer, Permissions, Place, Server, Setting};
 use crate::agent::{Agent, Agents, Permission};
 use crate::gateway::Initiative;
 use crate::http::Services;
@@ -22,48 +23,96 @@ pub fn routes() -> Router<Services> {
         .route("/agents/{agent}/mcp/{server}", get(show).post(act))
 }
 
+/// The form for a server's settings, with what is wrong with them.
+#[derive(Default)]
+struct Settings {
+    name: String,
+    place: String,
+    header: String,
+    /// A stored token is never shown or reused, so it has to be typed again.
+    needs_token: bool,
+    failure: Option<Failure>,
+}
+
+impl Settings {
+    fn of(server: &Server) -> Self {
+        Self {
+            name: server.name.clone(),
+            place: server.place.words().to_owned(),
+            header: server.header.clone().unwrap_or_default(),
+            needs_token: server.has_token,
+            failure: server.failure.clone().map(|message| Failure { message, setting: server.failure_setting }),
+        }
+    }
+
+    /// The error to show beside this setting.
+    fn error(&self, setting: Setting) -> Option<&str> {
+        let failure = self.failure.as_ref()?;
+        (failure.setting == Some(setting)).then_some(&failure.message)
+    }
+
+    /// The error to show above the form, because no one setting would mend it.
+    fn general_error(&self) -> Option<&str> {
+        let failure = self.failure.as_ref()?;
+        failure.setting.is_none().then_some(&failure.message)
+    }
+}
+
 #[derive(Template)]
 #[template(path = "mcp.html")]
 struct List {
     agent: Agent,
     servers: Vec<Server>,
-    typed: Fields,
-    error: Option<String>,
+    settings: Settings,
 }
 
 async fn list(State(agents): State<Agents>, agent: Agent) -> Result<Response> {
-    page(&List { servers: agents.mcp_servers(&agent).await?, agent, typed: Fields::default(), error: None })
+    page(&List { servers: agents.mcp_servers(&agent).await?, agent, settings: Settings::default() })
 }
 
 async fn add(State(agents): State<Agents>, agent: Agent, Form(typed): Form<Fields>) -> Result<Response> {
-    let place = typed.first("place").trim().to_owned();
+    let (name, place, header) = (typed.first("name"), typed.first("place").trim(), typed.first("header"));
     let is_url = place.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(' '));
-    let (url, command) = if is_url { (Some(place), None) } else { (None, Some(place)) };
     let new = NewServer {
-        url,
-        command,
+        url: is_url.then(|| place.to_owned()),
+        command: (!is_url).then(|| place.to_owned()),
         token: typed.first("token").into(),
-        header: filled(typed.first("header")),
+        header: filled(header),
         permission: None,
     };
-    match agents.set_mcp_server(&agent, typed.first("name"), new).await.map_err(Problem::from) {
-        Ok(server) => {
-            Ok(Redirect::to(&format!("{}/mcp/{}", words::agent_url(&agent.name), server.name)).into_response())
-        }
-        Err(Problem { status, detail }) => {
-            rejected(status, &List { servers: agents.mcp_servers(&agent).await?, agent, typed, error: Some(detail) })
-        }
-    }
+    let (status, failure) = match new.check(name) {
+        Err(failure) => (StatusCode::UNPROCESSABLE_ENTITY, failure),
+        Ok(_) => match agents.set_mcp_server(&agent, name, new).await.map_err(Problem::from) {
+            Ok(server) => return Ok(Redirect::to(&format!("{}/{}", list_url(&agent), server.name)).into_response()),
+            Err(Problem { status, detail }) => (status, Failure { message: detail, setting: None }),
+        },
+    };
+    let settings = Settings {
+        name: name.to_owned(),
+        place: place.to_owned(),
+        header: header.to_owned(),
+        needs_token: false,
+        failure: Some(failure),
+    };
+    rejected(status, &List { servers: agents.mcp_servers(&agent).await?, agent, settings })
 }
 
 #[derive(Template)]
 #[template(path = "mcp_server.html")]
 struct Show {
     server: Server,
+    settings: Settings,
+}
+
+impl Show {
+    fn is_remote(&self) -> bool {
+        matches!(self.server.place, Place::Url(_))
+    }
 }
 
 async fn show(State(agents): State<Agents>, agent: Agent, Path((_, name)): Path<(String, String)>) -> Result<Response> {
-    page(&Show { server: agents.mcp_server(&agent, &name).await? })
+    let server = agents.mcp_server(&agent, &name).await?;
+    page(&Show { settings: Settings::of(&server), server })
 }
 
 async fn act(
@@ -72,22 +121,39 @@ async fn act(
     Path((_, name)): Path<(String, String)>,
     Form(fields): Form<Fields>,
 ) -> Result<Redirect> {
-    let list = format!("{}/mcp", words::agent_url(&agent.name));
     match fields.first("action") {
         "check" => {
-            return Ok(Redirect::to(&format!(
-                "{list}/{}",
-                agents.check_mcp_server(&agent, &name, Initiative::User).await?.name
-            )));
+            let server = agents.check_mcp_server(&agent, &name, Initiative::User).await?;
+            return Ok(Redirect::to(&format!("{}/{}", list_url(&agent), server.name)));
         }
         "remove" => agents.remove_mcp_server(&agent, &name).await?,
         _ => {
-            let tools =
-                fields.0.iter().filter_map(|(field, word)| Some((field.strip_prefix("tool:")?.to_owned(), word)));
-            let tools = tools.map(|(tool, word)| Ok((tool, Fields::choice(word)?))).collect::<Result<_>>()?;
-            let changes = Permissions { permission: Fields::choice(fields.first("permission"))?, tools };
+            let changes = permissions(&fields, &agents.mcp_server(&agent, &name).await?)?;
             agents.permit_mcp_tools(&agent, &name, changes).await?;
         }
     }
-    Ok(Redirect::to(&list))
+    Ok(Redirect::to(&list_url(&agent)))
+}
+
+fn permissions(fields: &Fields, server: &Server) -> Result<Permissions> {
+    let mut changes = Permissions { permission: Fields::choice(fields.first("permission"))?, ..Permissions::default() };
+    for (field, word) in &fields.0 {
+        if let Some(tool) = field.strip_prefix("tool:") {
+            changes.tools.insert(tool.to_owned(), Fields::choice(word)?);
+        }
+    }
+    // Someone who turns "All of its tools" to Deny also means those that they allowed earlier, and have not touched now.
+    if changes.permission == Some(Permission::Deny) && server.permission != Permission::Deny {
+        for tool in &server.tools {
+            let chosen = changes.tools.entry(tool.name.clone()).or_default();
+            if *chosen == tool.permission && *chosen != Some(Permission::Deny) {
+                *chosen = None;
+            }
+        }
+    }
+    Ok(changes)
+}
+
+fn list_url(agent: &Agent) -> String {
+    format!("{}/mcp", words::agent_url(&agent.name))
 }

@@ -1,5 +1,9 @@
 //! MCP, against the protocol's own reference servers.
 
+mod odd;
+mod pantry;
+
+use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
 use serde_json::json;
@@ -12,6 +16,15 @@ use crate::support::*;
 
 const PACKAGES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp/node_modules");
 const TOKEN: &str = "mcp-canary-81c2f07a";
+
+/// Starts the reference server on port 3001.
+async fn start_everything(transport: &str) -> tokio::process::Child {
+    let mut everything = tokio::process::Command::new("node");
+    everything.args([&format!("{PACKAGES}/@modelcontextprotocol/server-everything/dist/index.js"), transport]);
+    let everything = everything.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    until("it listens", async || TcpStream::connect("127.0.0.1:3001").await.is_ok()).await;
+    everything
+}
 
 /// Passes connections on to port 3001, and keeps what clients send.
 async fn wiretap(address: &str) -> Arc<Mutex<String>> {
@@ -37,10 +50,7 @@ async fn wiretap(address: &str) -> Arc<Mutex<String>> {
 #[tokio::test]
 async fn a_remote_server_is_called_from_the_host_under_the_rules_with_a_token_that_the_machine_cannot_use() {
     let (_internet, server, model) = Internet::with_agent("ask", &[]).await;
-    let mut everything = tokio::process::Command::new("node");
-    everything.args([&format!("{PACKAGES}/@modelcontextprotocol/server-everything/dist/index.js"), "streamableHttp"]);
-    let _everything = everything.stdout(std::process::Stdio::null()).kill_on_drop(true).spawn().unwrap();
-    until("it listens", async || TcpStream::connect("127.0.0.1:3001").await.is_ok()).await;
+    let _everything = start_everything("streamableHttp").await;
     let (heard, _public) = (wiretap("127.0.0.1:3002").await, wiretap(&format!("{PUBLIC}:3003")).await);
 
     server
@@ -100,23 +110,24 @@ async fn a_local_server_runs_in_the_machine_and_comes_back_after_that_has_been_d
     until("the old server has ended", async || server.sh("pgrep node").await.code == 1).await;
 }
 
-const ENDLESS: &str = r#"python3 -uc '
-import json, sys
-for line in sys.stdin:
-    asked = json.loads(line)
-    if "id" not in asked: continue
-    answer = {"error": {"code": -32601, "message": "Method not found"}}
-    if asked["method"] == "initialize":
-        answer = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "endless", "version": "1"}}}
-    if asked["method"] == "tools/list":
-        tool = {"name": "tool%s" % asked["id"], "description": "a" * 2**20, "inputSchema": {"type": "object"}}
-        answer = {"result": {"tools": [tool], "nextCursor": str(asked["id"])}}
-    print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **answer}))
-'"#;
-
 #[tokio::test]
-async fn a_list_of_tools_that_does_not_end_is_cut_off() {
-    let server = Server::with_agent().await;
-    let added = server.cli(&["mcp", "add", "ada", "endless", "--command", ENDLESS, "--json"]).await.json();
-    assert_eq!(added["tools"].as_array().unwrap().len(), 8);
+async fn a_server_of_either_transport_is_called_again_after_it_has_restarted() {
+    let (_internet, server, _model) = Internet::with_agent("listed", &[]).await;
+    server.egress("allow", &["tools.lan:80", "--to", "127.0.0.1:3001"]).await;
+    for (transport, path) in [("sse", "sse"), ("streamableHttp", "mcp")] {
+        let mut everything = start_everything(transport).await;
+        let address = format!("http://tools.lan/{path}");
+        let add = ["mcp", "add", "ada", "home", "--address", &address, "--token", "--permission", "allow"];
+        assert_has(run(&mut server.command(&add), TOKEN.as_bytes()).await.ok(), "allow echo:");
+        let weather = r#"tools mcp call home get-structured-content '{"location": "Chicago"}'"#;
+        assert_eq!(server.sh(weather).await.ok().matches("humidity").count(), 1);
+
+        everything.kill().await.unwrap();
+        let mut everything = start_everything(transport).await;
+        assert_has(server.sh(weather).await.ok(), "humidity");
+
+        everything.kill().await.unwrap();
+        assert_has(server.sh(weather).await.failure(), "can't be reached");
+        assert_has(server.cli(&["mcp", "list", "ada"]).await.ok(), "failing");
+    }
 }

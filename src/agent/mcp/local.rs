@@ -1,0 +1,77 @@
+//! An MCP server that is a job in the agent's machine, and speaks on its standard input and output.
+
+use std::sync::{Arc, Mutex};
+
+use futures_util::StreamExt;
+use ingle_guest::frame::Stream;
+use ingle_guest::protocol::{JobId, JobSpec};
+use rmcp::RoleClient;
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::ReaderStream;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::LONGEST_MESSAGE;
+use crate::agent::tools::Excerpt;
+use crate::agent::{Agent, Agents};
+use crate::ids::random_text;
+use crate::machine::{self, JobEvent};
+use crate::sys::lock;
+
+/// The job is killed when this is dropped.
+pub struct Process {
+    pub job: JobId,
+    stderr: Arc<Mutex<Excerpt>>,
+    _kill_on_drop: DropGuard,
+}
+
+impl Process {
+    /// The end of its standard error.
+    pub fn last_words(&self) -> String {
+        lock(&self.stderr).end(600)
+    }
+}
+
+pub async fn start(
+    agents: &Agents,
+    agent: &Agent,
+    command: &str,
+) -> Result<(Process, impl Transport<RoleClient> + use<>), machine::Error> {
+    let job = JobId::try_from(format!("mcp-{}", random_text::<12>())).expect("it is letters and digits");
+    let (machines, machine) = (agents.0.machines.clone(), agent.machine.clone());
+    let spec = JobSpec { argv: ["bash", "-c", command].map(str::to_owned).into(), stdin: true, ..JobSpec::default() };
+    machines.wake(&machine).await?.start(&job, spec).await?;
+
+    let (our_end, jobs_end) = tokio::io::duplex(64 << 10);
+    let dropped = CancellationToken::new();
+    let stderr = Arc::<Mutex<Excerpt>>::default();
+    let process = Process { job: job.clone(), stderr: stderr.clone(), _kill_on_drop: dropped.clone().drop_guard() };
+    agents.spawn(async move {
+        let Some(guest) = machines.if_running(&machine).await else { return };
+        let (input, mut output) = tokio::io::split(jobs_end);
+        let mut follower = machines.follow(&machine, &job, 0).idle();
+        let copy_output = async {
+            loop {
+                match follower.next().await {
+                    Ok(JobEvent::Output(Stream::Main, bytes)) if output.write_all(&bytes).await.is_ok() => {}
+                    Ok(JobEvent::Output(Stream::Stderr, bytes)) => lock(&stderr).push(&bytes),
+                    _ => break,
+                }
+            }
+        };
+        let copy_input = async {
+            let _ = guest.feed(&job, ReaderStream::new(input).boxed()).await;
+            // A job that has quit still has output to be read.
+            std::future::pending::<()>().await;
+        };
+        tokio::select! {
+            () = copy_output => {}
+            () = copy_input => {}
+            () = dropped.cancelled() => {}
+        }
+        let _ = guest.kill(&job).await;
+    });
+    let (from_job, to_job) = tokio::io::split(our_end);
+    Ok((process, AsyncRwTransport::new_client(from_job, to_job).with_max_line_length(LONGEST_MESSAGE)))
+}
