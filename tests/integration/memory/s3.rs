@@ -64,10 +64,10 @@ async fn keep_versions(server: &Server) {
     python(server, &format!("s3 \"{enable}\"")).await.ok();
 }
 
-/// The key of each version and delete marker in the bucket.
+/// Each key that has a version or a delete marker in the bucket.
 async fn all_versions(server: &Server) -> String {
     let list = "page = s3.list_object_versions(Bucket='home'); \
-        print(*sorted(one['Key'] for one in page['Versions'] + page.get('DeleteMarkers', [])))";
+        print(*sorted({one['Key'] for one in page['Versions'] + page.get('DeleteMarkers', [])}))";
     python(server, &format!("s3 \"{list}\"")).await.ok()
 }
 
