@@ -8,6 +8,9 @@ use super::event::{Asker, Body, Compaction, Event, Outcome, Seq, SharedFile, Too
 use crate::ids::{ApprovalId, ConversationId};
 use crate::model::Stop;
 
+pub const NO_MODEL: &str = "This agent has no model yet, so your message waits for one. \
+    Meanwhile, a message that starts with ! runs as a command in its machine.";
+
 #[derive(Debug, PartialEq)]
 pub enum Step {
     /// These calls have no result yet.
@@ -79,6 +82,7 @@ pub struct Loose<'a> {
     /// How far the model has read.
     pub saw: Seq,
     model_wants_more: bool,
+    /// Where the user was last told that the agent has no model.
     last_notice: Seq,
 }
 
@@ -149,13 +153,14 @@ impl<'a> Loose<'a> {
                         Default::default();
                     (loose.pauses, loose.tasks) = Default::default();
                 }
-                Body::Notice { .. } => loose.last_notice = *seq,
+                Body::Notice { text } if text == NO_MODEL => loose.last_notice = *seq,
                 Body::Instructions { .. }
                 | Body::Skills { .. }
                 | Body::Hint { .. }
                 | Body::Plan { .. }
                 | Body::WentWithout { .. }
                 | Body::Trim(_)
+                | Body::Notice { .. }
                 | Body::Question { .. }
                 | Body::Remembered(_)
                 | Body::Shown { .. }
@@ -274,7 +279,7 @@ mod tests {
     #[test]
     fn a_command_runs_past_a_message_that_waits_for_a_model() {
         assert_eq!(next([message("hello")], false), Step::WaitForModel { told: false });
-        let mut bodies = vec![message("hello"), Body::Notice { text: String::new() }, message("! ls")];
+        let mut bodies = vec![message("hello"), Body::Notice { text: NO_MODEL.to_owned() }, message("! ls")];
         assert_eq!(next(bodies.clone(), false), Step::Command(3, "ls".to_owned()));
         bodies.extend([user_call(3), result(4, "")]);
         assert_eq!(next(bodies.clone(), false), Step::End { outcome: Outcome::Done, settles: vec![3] });

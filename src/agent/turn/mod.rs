@@ -20,7 +20,7 @@ use self::trouble::Trouble;
 use super::event::{Asker, Body, Event, Outcome, Seq, Tally, ToolCall};
 use super::live::Live;
 use super::log::{self, Beginning, State};
-use super::step::{Loose, Situation, Step};
+use super::step::{Loose, NO_MODEL, Situation, Step};
 use super::tools::{self, Workbench};
 use super::wake::{Waker, Woken};
 use super::{Agent, Agents, Error, approval, compaction, jobs, recovery, roster, tasks, wake};
@@ -29,9 +29,6 @@ use crate::ids::{ConversationId, Digest};
 use crate::memory::Origin;
 use crate::model::{Image, USUAL_WINDOW};
 use crate::store::Time;
-
-const NO_MODEL: &str = "This agent has no model yet, so your message waits for one. \
-    Meanwhile, a message that starts with ! runs as a command in its machine.";
 
 pub struct Turn {
     agents: Agents,
