@@ -30,6 +30,8 @@ const MOST_PAID_TRIES: u32 = 4;
 /// The lowest limit on output that is worth asking with.
 const LEAST_OUTPUT: u32 = 1024;
 
+const BEFORE_SECOND_TRY: Duration = Duration::from_secs(2);
+
 const PROBE: &str = "This is a test of the connection. Reply with the word OK.";
 const PROBE_OUTPUT: u32 = 256;
 
@@ -175,19 +177,19 @@ impl Exchange<'_> {
         {
             return Ok(next);
         }
+        if failure.cause == Cause::Overflow {
+            self.models.learn_from_refusal(self.call.model, &failure.detail);
+        }
         if self.lower_output_limit(&failure) {
             return Ok(Next::TryAtOnce);
         }
         match failure.cause {
-            Cause::Overflow => {
-                self.models.learn_from_refusal(self.call.model, &failure.detail, &self.call.prompt);
-                Ok(Next::Wait(failure))
-            }
             Cause::Unexplained if !self.is_known_to_be_up => {
                 if self.probe(None).await?.is_err() {
                     return Ok(Next::Wait(failure));
                 }
                 // The fault may have passed just now, so the same request gets one more try.
+                self.call.cancel.run_until_cancelled(tokio::time::sleep(BEFORE_SECOND_TRY)).await;
                 self.is_known_to_be_up = true;
                 Ok(Next::TryAtOnce)
             }
@@ -225,10 +227,8 @@ impl Exchange<'_> {
             Cause::NoCredit if failure.says(&["can only afford"]) => failure.largest_number_below(sent),
             Cause::Overflow => match window::stated(&failure.detail) {
                 Some(window) if self.call.prompt.estimated_tokens() + LEAST_OUTPUT > window => None,
-                Some(window) => {
-                    self.models.learn_from_refusal(self.call.model, &failure.detail, &self.call.prompt);
-                    Some(room_in(window, self.call))
-                }
+                // The prompt may have more tokens than its estimate, so the limit is at least halved.
+                Some(window) => Some(room_in(window, self.call).min(sent / 2).max(LEAST_OUTPUT)),
                 None => Some(MODEST_OUTPUT),
             },
             _ => None,
@@ -340,6 +340,15 @@ impl Exchange<'_> {
         };
 
         let (reported, finished) = (decoder.usage(), decoder.finish());
+        // Some providers accept every request, and then refuse it in the first event. That is not billed.
+        if let Some(Err(refusal)) = &streamed
+            && refusal.cause != Cause::CutOff
+            && !has_begun
+            && reported.is_none()
+        {
+            reservation.release().await?;
+            return Ok(Attempt { result: Err(refusal.clone()), is_paid: false });
+        }
         let calls = finished.iter().flat_map(|(parts, _)| prompt::calls_of(parts));
         let received_bytes = thinking_bytes + text.len() + calls.map(|call| call.arguments.len()).sum::<usize>();
         let usage = reservation.settle(reported, finished.is_some(), received_bytes).await?;

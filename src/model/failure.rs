@@ -23,7 +23,7 @@ const WHAT_OVERFLOWS: [&str; 7] =
 const HOW_IT_OVERFLOWS: [&str; 6] = ["exceed", "too long", "too large", "longer than", "greater than", "overflow"];
 
 /// How a server says that the fault is its own, and will pass.
-const OUTAGE_PHRASES: [&str; 15] = [
+const OUTAGE_PHRASES: [&str; 17] = [
     "overload",
     "rate limit",
     "rate_limit",
@@ -34,6 +34,8 @@ const OUTAGE_PHRASES: [&str; 15] = [
     "unavailable",
     "high demand",
     "at capacity",
+    "over capacity",
+    "tier capacity",
     "loading model",
     "bad gateway",
     "timeout",
@@ -83,8 +85,8 @@ impl Failure {
 
     /// Whatever the status: llama.cpp refuses a picture with a 500, OpenRouter with a 404, and a proxy with a 413.
     pub fn is_about_pictures(&self) -> bool {
-        self.is_a_refusal()
-            && (self.status == Some(413) || self.says(&["image", "vision", "multimodal", "multi-modal"]))
+        let is_too_many_bytes = self.status == Some(413) && !self.says(&["tokens"]);
+        self.is_a_refusal() && (is_too_many_bytes || self.says(&["image", "vision", "multimodal", "multi-modal"]))
     }
 
     /// Whether the request itself may be at fault.
@@ -159,6 +161,10 @@ fn classify(status: u16, body: &str) -> Cause {
     let is_outage = says(&OUTAGE_PHRASES);
     let is_overflow = says(&OVERFLOW_PHRASES) || (says(&WHAT_OVERFLOWS) && says(&HOW_IT_OVERFLOWS) && !is_outage);
     match status {
+        // A filter quotes what it has flagged, and those words could be any.
+        403 if says(&["flagged"]) => Cause::Rejected,
+        // OpenRouter has credit left for a shorter prompt.
+        402 if says(&["prompt tokens limit"]) => Cause::Rejected,
         _ if status == 402 || says(&["insufficient_quota", "credit balance is too low"]) => Cause::NoCredit,
         _ if status == 413 || is_overflow => Cause::Overflow,
         401 => Cause::BadKey,
@@ -216,7 +222,9 @@ mod tests {
         assert_eq!(cause(429, &[], r#"{"error":{"code":"insufficient_quota"}}"#), Cause::NoCredit);
         assert_eq!(cause(402, &[], ""), Cause::NoCredit);
         assert_eq!(cause(401, &[], ""), Cause::BadKey);
-        assert_eq!(cause(403, &[], "Your input was flagged"), Cause::Rejected);
+        assert_eq!(cause(403, &[], "Your input was flagged: the author's key is too long"), Cause::Rejected);
+        assert_eq!(cause(402, &[], "Prompt tokens limit exceeded: 230799 > 91442"), Cause::Rejected);
+        assert_eq!(cause(429, &[], "Service tier capacity exceeded for this model."), Cause::Busy(None));
     }
 
     #[test]

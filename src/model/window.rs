@@ -92,8 +92,11 @@ impl Models {
         lock(&self.0.windows).get(model).copied()
     }
 
-    pub(super) fn learn_from_refusal(&self, model: &ModelRef, refusal: &str, prompt: &Prompt) {
-        self.learn_window(model, stated(refusal).unwrap_or(prompt.estimated_tokens() / 10 * 9));
+    /// A refusal that states no window teaches nothing, because the server may only have been full for a moment.
+    pub(super) fn learn_from_refusal(&self, model: &ModelRef, refusal: &str) {
+        if let Some(window) = stated(refusal) {
+            self.learn_window(model, window);
+        }
     }
 
     /// If the server dropped part of the prompt, the window that it must have.

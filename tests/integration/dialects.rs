@@ -95,13 +95,24 @@ async fn an_overflow_is_survived_in_any_words_and_with_any_status() {
         model.refuse_if(status, "failed to decode the batch", |request| request.len() > 16_000);
         model.improvise(|heard| say(if heard.asks_for_a_summary() { "Lists." } else { "Noted." }));
         let (conversation, _) = server.turn("Keep these lists").await;
-        for _ in 0..7 {
+        for _ in 0..5 {
             let events = server.next_turn(&conversation, &"eggs ".repeat(600)).await;
             assert_eq!(events.of("turn_end").last().unwrap()["outcome"], "done", "{status}: {}", events.kinds());
         }
         assert_has(server.settled(&conversation).await.kinds(), "compacted");
         assert!(!server.log().contains("trying again in"), "{status} was taken for an outage");
     }
+}
+
+#[tokio::test]
+async fn a_limit_on_output_that_does_not_fit_is_lowered_and_the_history_is_kept() {
+    let (server, model) = Server::with_model("openai-chat").await;
+    let limit = |request: &str| serde_json::from_str::<serde_json::Value>(request).unwrap()["max_tokens"].as_u64();
+    let words = "This model's maximum context length is 32768 tokens. However, you requested more";
+    model.refuse_if(400, words, move |request| limit(request) > Some(12_000));
+    model.script([say("One."), say("Two.")]);
+    let (conversation, _) = server.turn("Count").await;
+    assert_eq!(server.next_turn(&conversation, "On").await.kinds(), "message reply turn_end message reply turn_end");
 }
 
 #[tokio::test]

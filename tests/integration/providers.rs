@@ -73,6 +73,7 @@ async fn passing_faults_are_retried_and_a_call_that_was_cut_off_never_runs() {
         let doomed = Step { text: "Lost words.".into(), ..bash("touch ran") };
         model.script([
             refuse(529, "Overloaded"),
+            Step { overloaded_at_once: true, ..Step::default() },
             Step { cut: true, ..doomed.clone() },
             Step { overloaded: true, ..doomed },
             say("Through."),

@@ -43,7 +43,7 @@ impl Turn {
         let outcome = loop {
             let outcome = self.complete(&model, compacting.is_some()).await;
             match &outcome {
-                Err(model::Error::Overflow(_)) => {}
+                Err(model::Error::Overflow(_)) => self.trouble.refused_tokens = Some(tokens),
                 Err(model::Error::Refused(words)) => {
                     self.trouble.refused_tokens = Some(tokens);
                     refusal = Some(Body::Notice { text: format!("{words}. Ingle goes on with a shorter history.") });
@@ -128,7 +128,7 @@ impl Turn {
         format!("{old}\n{}", compaction::outline(&events[..events.partition_point(|event| event.seq <= saw)], room))
     }
 
-    /// A refusal that was not understood may have been an overflow, in a window that is smaller than it was taken for.
+    /// A refusal can show that the window is smaller than it was taken for, without saying what it is.
     fn usable_window(&self) -> u32 {
         self.trouble.refused_tokens.map_or(self.window, |refused| self.window.min(refused.max(SMALLEST_WINDOW)))
     }

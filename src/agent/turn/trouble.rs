@@ -21,7 +21,7 @@ pub struct Trouble {
     pub has_fallen_back: bool,
     has_told_of_fallback: bool,
     pub concessions: Concessions,
-    /// The size of the last prompt that was refused for a reason that was not understood.
+    /// The size of the last prompt that was refused as too long, or for a reason that was not understood.
     pub refused_tokens: Option<u32>,
 }
 

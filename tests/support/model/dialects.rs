@@ -44,7 +44,7 @@ pub fn refusal(server: &str, request: &Value) -> Option<(u16, String)> {
         "deepseek" if replies().any(|reply| !reply["reasoning_content"].is_string()) => {
             refuse(400, "The `reasoning_content` in the thinking mode must be passed back to the API.")
         }
-        // `protocol/instruct/validator.py` in mistral-common, as it is for tokenizers before version 13.
+        // `protocol/instruct/validator.py` in mistral-common 1.5.4. Later versions have dropped the rule on roles.
         "mistral" => {
             if let Some(id) = ids().find(|id| id.len() != 9 || !id.chars().all(|c| c.is_ascii_alphanumeric())) {
                 return refuse(400, &format!("Tool call id was {id} but must be a-z, A-Z, 0-9, with a length of 9."));
@@ -60,7 +60,7 @@ pub fn refusal(server: &str, request: &Value) -> Option<(u16, String)> {
         "groq" if has_field("reasoning") || has_field("reasoning_content") => {
             refuse(400, "for 'role:assistant' the following must be satisfied[(property 'reasoning' is unsupported)]")
         }
-        // tailcallhq/forgecode#1306.
+        // anomalyco/opencode#1000.
         "groq" if limit > Some(16_384) => refuse(400, "`max_tokens` must be less than or equal to `16384`"),
         // LM Studio refuses nothing of its own. It may leave thinking in the text: anomalyco/opencode#11439.
         _ => None,

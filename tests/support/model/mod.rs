@@ -55,7 +55,9 @@ pub struct Step {
     pub cut: bool,
     /// Sends an overload error at that point instead.
     pub overloaded: bool,
-    /// Sends an event that is not JSON at that point, and goes on.
+    /// Sends that error as the first event.
+    pub overloaded_at_once: bool,
+    /// Sends an event that is not JSON in the middle of the text, and goes on.
     pub garbled: bool,
     /// In Anthropic's format, has two thoughts with an empty text between them.
     pub thinks_twice: bool,

@@ -32,6 +32,15 @@ impl Stream<'_> {
         }
     }
 
+    fn overload(&mut self) {
+        let overloaded = json!({"type": "overloaded_error", "message": "Overloaded"});
+        self.event(match self.format {
+            Format::Anthropic => json!({"type": "error", "error": overloaded}),
+            Format::Chat => json!({"error": {"code": 502, "message": "Overloaded"}}),
+            Format::Responses => json!({"type": "response.failed", "response": {"error": overloaded}}),
+        });
+    }
+
     /// Sends `whole` in two halves. Faults and holds come between them.
     fn halves(&mut self, whole: &str, is_text: bool, delta: impl Fn(&str) -> Value) {
         if is_text && self.step.pace_ms > 0 {
@@ -50,12 +59,10 @@ impl Stream<'_> {
             self.raw("data: {\"text\": \"NOT\n\n".to_owned());
         }
         if is_text == self.step.calls.is_empty() && (self.step.cut || self.step.overloaded) && !self.is_over {
-            let overloaded = json!({"type": "overloaded_error", "message": "Overloaded"});
-            match self.format {
-                _ if self.step.cut => self.frames.push(Frame::Cut),
-                Format::Anthropic => self.event(json!({"type": "error", "error": overloaded})),
-                Format::Chat => self.event(json!({"error": {"code": 502, "message": "Overloaded"}})),
-                Format::Responses => self.event(json!({"type": "response.failed", "response": {"error": overloaded}})),
+            if self.step.cut {
+                self.frames.push(Frame::Cut);
+            } else {
+                self.overload();
             }
             self.is_over = true;
         }
@@ -66,6 +73,7 @@ impl Stream<'_> {
 pub fn frames(format: Format, server: &str, step: &Step, request: &Value, serial: usize) -> Vec<Frame> {
     let mut stream = Stream { format, step, frames: Vec::new(), is_over: false };
     match format {
+        _ if step.overloaded_at_once => stream.overload(),
         Format::Anthropic => anthropic(&mut stream, step, request, serial),
         Format::Chat => chat(&mut stream, server, step, request, serial),
         Format::Responses => responses(&mut stream, step, request, serial),
