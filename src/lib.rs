@@ -36,6 +36,8 @@ pub mod store;
 
 pub mod sys;
 
+pub mod upload;
+
 pub mod text;
 
 pub mod ids;

@@ -32,7 +32,9 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
     match command {
         Command::Install { name, recipe } => {
             let read = |file: PathBuf| {
-                std::fs::read_to_string(&file).with_context(|| format!("can't read {}", file.display()))
+                let bytes = std::fs::read(&file).with_context(|| format!("can't read {}", file.display()))?;
+                super::host::decode_text(&bytes)
+                    .with_context(|| format!("{} is not text. Save it as UTF-8", file.display()))
             };
             let (install, path) = (HarnessInstall { recipe: recipe.map(read).transpose()? }, ["harnesses", &name]);
             output::note(BILLING);

@@ -83,14 +83,8 @@ pub fn start_launcher(machines: &Path, settings: &Settings) -> Result<(Setup, La
     Ok((setup, launcher))
 }
 
-/// Text as editors and shells save it: UTF-8, or with a byte-order mark, UTF-16.
+/// UTF-8, or with a byte order mark, UTF-16. `None` if a byte is not valid: a setting or a key must be exact.
 pub fn decode_text(bytes: &[u8]) -> Option<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
+    let decoded = crate::text::decode(bytes, None);
+    (!decoded.is_lossy).then(|| decoded.text.into_owned())
 }

@@ -1,22 +1,25 @@
 //! `ingle memory`.
 
 use std::fmt::Write;
-use std::io::Read;
+use std::io::{IsTerminal, Read, Write as _};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use reqwest::Method;
 use serde_json::json;
 
 use super::client::Client;
 use super::output::{self, Output, when};
-use super::{hidden, notes_folder};
+use super::{hidden, upload};
 use crate::http::api::Page;
 use crate::http::api::memory::Edit;
 use crate::http::api::memory::history::ToForget;
 use crate::memory::{
-    Change, Commit, Entry, Forgotten, Hit, LineKind, MemoryPath, Note, Outcome, RemoteStatus, SettingsChanges, Status,
+    Change, Commit, Entry, Forgotten, Hit, LARGEST_UPLOAD, LineKind, MemoryPath, Note, Outcome, RemoteStatus,
+    SettingsChanges, Status, choose_for_import, text_of,
 };
+use crate::text::decode;
+use crate::upload::{NOT_UTF8, file_name};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -32,7 +35,7 @@ pub enum Command {
     },
     /// List a folder
     List { agent: String, folder: Option<String> },
-    /// Print a note
+    /// Print a note, or write an attachment to standard output
     Read { agent: String, path: String },
     /// Write a note, from standard input
     Write { agent: String, path: String },
@@ -58,7 +61,7 @@ pub enum Command {
         #[arg(long, conflicts_with = "path", value_name = "TEXT")]
         phrase: Option<String>,
     },
-    /// Import a folder of Markdown, a zip file of one, or a git bundle
+    /// Import a folder of notes, a zip file, one note, or a git bundle. It exits with 1 if anything was left out
     Import { agent: String, path: PathBuf },
     /// Save a memory with all of its history, as a git bundle
     Export { agent: String, file: PathBuf },
@@ -120,12 +123,25 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         }
         Command::Read { agent, path } => {
             let note: Note = client.answer(request(Method::GET, &agent, &["note"]).query(&at(&path)?)).await?;
+            // A file or a pipe gets the bytes as they are. A terminal must not.
+            if (note.is_attachment || note.is_lossy) && !output.json && !std::io::stdout().is_terminal() {
+                let file = client.send(request(Method::GET, &agent, &["file"]).query(&at(&path)?)).await?;
+                return Ok(std::io::stdout().write_all(&file.bytes().await?)?);
+            }
+            ensure!(output.json || !note.is_attachment, "{path} is not text. Send it to a file, with >FILE");
+            if note.is_lossy {
+                output::note(format_args!("{path} {NOT_UTF8}"));
+            }
             output.result(&note, note.text.strip_suffix('\n').unwrap_or(&note.text))
         }
         Command::Write { agent, path } => {
             let (write, mut content) = (request(Method::PUT, &agent, &["note"]).query(&at(&path)?), Vec::new());
             std::io::stdin().take(2 << 20).read_to_end(&mut content)?;
-            let text = crate::memory::text_of(&content).map_err(anyhow::Error::msg)?.into_owned();
+            let text = text_of(&content).map_err(anyhow::Error::msg)?.into_owned();
+            ensure!(
+                !decode(&content, None).is_lossy,
+                "standard input is not valid UTF-8, so nothing was written. Convert it, such as with `iconv -f CP1252 -t UTF-8`"
+            );
             report(output, &client.answer(write.json(&Edit { text, base: None })).await?)
         }
         Command::Remove { agent, path } => {
@@ -155,14 +171,14 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         }
         Command::Import { agent, path } => {
             client.send(request(Method::GET, &agent, &[])).await?;
-            let (file, left_out) =
-                notes_folder::upload(&path).with_context(|| format!("can't read {}", path.display()))?;
-            let upload = reqwest::Body::wrap_stream(tokio_util::io::ReaderStream::with_capacity(
-                tokio::fs::File::from(file),
-                64 << 10,
-            ));
-            let mut outcome: Outcome = client.answer(request(Method::POST, &agent, &["import"]).body(upload)).await?;
-            outcome.refused.extend(left_out);
+            let mut import = request(Method::POST, &agent, &["import"]);
+            if !path.is_dir() {
+                import = import.query(&[("name", file_name(&path.to_string_lossy()))]);
+            }
+            let sent = upload::send(&client, import, &path, LARGEST_UPLOAD, choose_for_import).await?;
+            let mut outcome: Outcome = sent.answer;
+            outcome.refused.extend(sent.refused);
+            outcome.passed_over.extend(sent.passed_over);
             report(output, &outcome)
         }
         Command::Export { agent, file } => {
@@ -225,7 +241,11 @@ fn status(output: Output, status: &Status) -> Result<()> {
 
 fn report(output: Output, outcome: &Outcome) -> Result<()> {
     outcome.remarks().iter().for_each(output::note);
-    output.result(outcome, outcome.words())
+    output.result(outcome, outcome.words())?;
+    if let Some(shortfall) = outcome.shortfall() {
+        bail!("{shortfall}, as listed above. The rest was taken in");
+    }
+    Ok(())
 }
 
 fn diff(output: Output, change: &Change) -> Result<()> {

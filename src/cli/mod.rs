@@ -24,7 +24,6 @@ mod machines;
 mod mcp;
 mod memory;
 mod nightly;
-mod notes_folder;
 mod output;
 mod prices;
 mod privileges;
@@ -37,6 +36,7 @@ mod serve;
 mod settings;
 mod skills;
 mod units;
+mod upload;
 mod users;
 mod webhooks;
 

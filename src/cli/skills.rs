@@ -1,27 +1,24 @@
 //! `ingle skill`.
 
-use std::fs;
-use std::io::{Cursor, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail};
 use reqwest::Method;
 use serde_json::json;
-use zip::ZipWriter;
-use zip::write::SimpleFileOptions;
 
 use super::client::Client;
-use super::output::Output;
-use crate::agent::skills::{LARGEST_UPLOAD, Skill};
+use super::output::{self, Output};
+use super::upload;
+use crate::agent::skills::{LARGEST_UPLOAD, Report, Skill, is_tool_data};
 use crate::http::api::skills::{SkillFile, WholeSkill};
 use crate::ids::one_line;
+use crate::upload::folder::Choice;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List your skills, and which of them an agent has
     List { agent: String },
-    /// Add skills to your library. They are not enabled
+    /// Add skills to your library. They are not enabled. It exits with 1 if anything was left out
     Add {
         agent: String,
         /// A folder, a zip file or a SKILL.md, or the address of one of the last two, or of a folder on GitHub
@@ -47,20 +44,7 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
                 [one.name.clone(), enabled.to_owned(), one_line(&one.description, 70)]
             },
         ),
-        Command::Add { agent, source } => {
-            let request = client.request(Method::POST, &["agents", &agent, "skills"]);
-            let request = if source.starts_with("https://") || source.starts_with("http://") {
-                request.query(&[("url", &source)])
-            } else {
-                request.body(read(source.as_ref()).with_context(|| format!("can't read {source}"))?)
-            };
-            let added: Vec<Skill> = client.answer(request).await?;
-            let names = added.iter().map(|skill| skill.name.as_str()).collect::<Vec<_>>().join(", ");
-            output.result(
-                &added,
-                format_args!("Added {names}. Review with `ingle skill show`, and then use `ingle skill enable`."),
-            )
-        }
+        Command::Add { agent, source } => add(&client, output, &agent, &source).await,
         Command::Show { agent, name } => {
             let whole: WholeSkill = client.get(&["agents", &agent, "skills", &name]).await?;
             let part = |file: &SkillFile| {
@@ -83,35 +67,27 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
     }
 }
 
-/// A file as it is, or a folder as a zip file.
-fn read(source: &Path) -> Result<Vec<u8>> {
-    let mut room = LARGEST_UPLOAD as u64;
-    let mut content = |path: &Path| {
-        let about = fs::metadata(path)?;
-        ensure!(about.is_file(), "{} is not a plain file", path.display());
-        room = room.checked_sub(about.len()).context("it is over 32 MiB")?;
-        Ok((fs::read(path)?, about.permissions().mode()))
+async fn add(client: &Client, output: Output, agent: &str, source: &str) -> Result<()> {
+    let request = client.request(Method::POST, &["agents", agent, "skills"]).query(&[("report", true)]);
+    let report: Report = if source.starts_with("https://") || source.starts_with("http://") {
+        client.answer(request.query(&[("url", source)])).await?
+    } else {
+        // A skill that states no name is named after its folder, which `.` does not tell.
+        let path = Path::new(source);
+        let whole_path = path.canonicalize().unwrap_or(path.to_owned());
+        let last_two = whole_path.iter().skip(whole_path.iter().count().saturating_sub(2));
+        let request = request.query(&[("name", last_two.collect::<std::path::PathBuf>().to_string_lossy())]);
+        let choose = |path: &str, _| if is_tool_data(path) { Choice::PassOver } else { Choice::Send };
+        let sent = upload::send(client, request, path, LARGEST_UPLOAD as u64, choose).await?;
+        let mut report: Report = sent.answer;
+        report.refused.extend(sent.refused);
+        report
     };
-    if !source.is_dir() {
-        return Ok(content(source)?.0);
+    report.remarks().iter().for_each(output::note);
+    let next = "Review with `ingle skill show`, and then use `ingle skill enable`.";
+    output.result(&report.added, format_args!("{} {next}", report.words()))?;
+    if let Some(shortfall) = report.shortfall() {
+        bail!("{shortfall}, as listed above. The rest was added");
     }
-    let (mut zip, mut folders) = (ZipWriter::new(Cursor::new(Vec::new())), vec![source.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder)? {
-            let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
-            ensure!(!kind.is_symlink(), "a skill can't have a link in it, and {} is one", path.display());
-            match kind.is_dir() {
-                true => folders.extend(Some(path).filter(|path| !path.ends_with(".git"))),
-                false => {
-                    let (bytes, mode) = content(&path)?;
-                    zip.start_file(
-                        path.strip_prefix(source)?.to_string_lossy(),
-                        SimpleFileOptions::default().unix_permissions(mode),
-                    )?;
-                    zip.write_all(&bytes)?;
-                }
-            }
-        }
-    }
-    Ok(zip.finish()?.into_inner())
+    Ok(())
 }

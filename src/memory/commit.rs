@@ -3,12 +3,16 @@
 use std::collections::HashSet;
 use std::io;
 
+use gix::bstr::ByteSlice;
+use ingle_guest::protocol::LARGEST_NOTE;
 use serde::{Deserialize, Serialize};
 
 use super::Open;
-use super::path::{MemoryPath, text_of};
+use super::path::{MemoryPath, TOO_LARGE, is_attachment, plain_bytes, text_of};
 use super::repo::{Author, ObjectId, Reader, Repo};
 use crate::store::Time;
+use crate::text::decode;
+use crate::upload::{self, LEGACY_NAME, NOT_UTF8, Refused};
 use crate::vault::Spellings;
 
 pub const MOST_NOTES: i64 = 200_000;
@@ -42,21 +46,6 @@ impl Proposal {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
-pub struct Refused {
-    pub path: String,
-    pub reason: String,
-}
-
-impl Refused {
-    pub fn new(path: &str, reason: impl ToString) -> Self {
-        Self {
-            path: path.chars().map(|c| if c.is_control() { '?' } else { c }).take(200).collect(),
-            reason: reason.to_string(),
-        }
-    }
-}
-
 #[derive(Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[schema(as = MemoryOutcome)]
 pub struct Outcome {
@@ -69,7 +58,20 @@ pub struct Outcome {
     pub conflicts: Vec<String>,
     /// Notes that had a secret in them, in place of which they have asterisks.
     pub redacted: Vec<String>,
+    /// What was left out.
     pub refused: Vec<Refused>,
+    /// Imported notes that are not valid UTF-8. Their bytes are kept, but some of their characters can't be read.
+    #[serde(default)]
+    pub not_utf8: Vec<String>,
+    /// Imported notes that were UTF-16, and are now UTF-8.
+    #[serde(default)]
+    pub converted: Vec<String>,
+    /// Imported files whose names were not UTF-8, and were read in code page 437.
+    #[serde(default)]
+    pub legacy_names: Vec<String>,
+    /// Hidden files and folders that an import did not look into, such as `.obsidian`.
+    #[serde(default)]
+    pub passed_over: Vec<String>,
     /// How many notes outside the timeline it removed or emptied, and how many others there are.
     #[serde(skip)]
     pub losses: (u32, u32),
@@ -86,21 +88,29 @@ impl Outcome {
         if counts.is_empty() { "No note changed.".to_owned() } else { format!("Notes: {}.", counts.join(", ")) }
     }
 
-    /// For the user: the first 50 things that did not go as asked.
+    /// How much is missing or can't be read, if anything.
+    pub fn shortfall(&self) -> Option<String> {
+        upload::shortfall(self.refused.len(), self.not_utf8.len())
+    }
+
+    /// For the user: everything that did not go as asked, the losses first.
     pub fn remarks(&self) -> Vec<String> {
-        let conflicts = self.conflicts.iter().map(|path| format!("{path} had other changes, and both sides are kept."));
-        let redacted = self.redacted.iter().map(|path| format!("{path} had a secret in it, which is now asterisks."));
-        let refused = self.refused.iter().map(|Refused { path, reason }| format!("{path} was left out: {reason}."));
-        let readme = self.changed.iter().filter(|path| *path == "README.md");
-        let readme = readme.map(|path| {
-            format!("{path}, which teaches the agent the layout, was changed. The old one is in the history.")
-        });
-        let mut all = readme.chain(conflicts).chain(redacted).chain(refused);
-        let first: Vec<_> = all.by_ref().take(50).collect();
-        first
-            .into_iter()
-            .chain(Some(all.count()).filter(|more| *more > 0).map(|more| format!("And {more} more.")))
-            .collect()
+        let mut remarks: Vec<_> = self.refused.iter().map(Refused::words).collect();
+        let readme: Vec<_> = self.changed.iter().filter(|path| *path == "README.md").cloned().collect();
+        for (paths, words) in [
+            (&self.not_utf8, NOT_UTF8),
+            (&readme, "teaches the agent the layout, and was changed. The old one is in the history."),
+            (&self.conflicts, "had other changes, and both sides are kept."),
+            (&self.redacted, "had a secret in it, which is now asterisks."),
+            (&self.legacy_names, LEGACY_NAME),
+            (&self.converted, "was UTF-16, and is now UTF-8."),
+        ] {
+            remarks.extend(paths.iter().map(|path| format!("{path} {words}")));
+        }
+        if !self.passed_over.is_empty() {
+            remarks.push(format!("Hidden files and folders were passed over: {}", self.passed_over.join(", ")));
+        }
+        remarks
     }
 }
 
@@ -111,9 +121,20 @@ pub fn admit(path: &str, content: Vec<u8>, secrets: &Spellings) -> Result<(Vec<u
         return Err(Refused::new(&String::from_utf8_lossy(&masked_path), "its name has a secret in it"));
     }
     path.parse::<MemoryPath>().map_err(|why| Refused::new(path, why))?;
+    if is_attachment(path) {
+        if content.len() as u64 > LARGEST_NOTE {
+            return Err(Refused::new(path, TOO_LARGE));
+        }
+        if secrets.scrub(&content) != content {
+            return Err(Refused::new(path, "it has a secret in it"));
+        }
+        return Ok((content, false));
+    }
     let text = text_of(&content).map_err(|why| Refused::new(path, why))?;
-    let masked = secrets.scrub(text.as_bytes());
-    Ok(if masked == text.as_bytes() { (content, false) } else { (masked, true) })
+    // Unless it is UTF-16, its own bytes are searched, so that those that are not valid survive.
+    let searched = if decode(&content, None).encoding == encoding_rs::UTF_8 { &content } else { text.as_bytes() };
+    let masked = secrets.scrub(searched);
+    Ok(if masked == searched { (content, false) } else { (masked, true) })
 }
 
 impl Open {
@@ -165,6 +186,11 @@ impl Open {
             let result = match (is, &content) {
                 _ if is == was => wanted,
                 _ if is == wanted => continue,
+                // It has no lines to merge. The other side is in the history.
+                (Some(_), Some(_)) if is_attachment(&path) => {
+                    outcome.conflicts.push(path.clone());
+                    wanted
+                }
                 (Some(is), Some(content)) => {
                     let was = was.map(|id| repo.blob(id)).transpose()?.unwrap_or_default();
                     let merged = merge(&was, &repo.blob(is)?, content, &proposal.author.name);
@@ -225,15 +251,17 @@ fn is_in_the_way(tree: &Reader, path: &str, gone: &HashSet<String>, made: &HashS
 /// An error has both sides, between marks.
 fn merge(base: &[u8], saved: &[u8], new: &[u8], author: &str) -> Result<Vec<u8>, Vec<u8>> {
     let [base, saved, new] = [base, saved, new].map(|content| {
-        let text = super::path::plain_text(content);
-        if text.is_empty() || text.ends_with('\n') { text } else { text + "\n" }
+        let mut text = plain_bytes(content);
+        if !text.is_empty() && !text.ends_with(b"\n") {
+            text.push(b'\n');
+        }
+        text
     });
-    let merged = diffy::MergeOptions::new().set_conflict_style(diffy::ConflictStyle::Merge).merge(&base, &saved, &new);
-    merged.map(String::into_bytes).map_err(|marked| {
+    let mut options = diffy::MergeOptions::new();
+    options.set_conflict_style(diffy::ConflictStyle::Merge).merge_bytes(&base, &saved, &new).map_err(|marked| {
         marked
             .replace("<<<<<<< ours\n", "<<<<<<< as it was saved meanwhile\n")
-            .replace(">>>>>>> theirs\n", &format!(">>>>>>> as {author} wrote it\n"))
-            .into()
+            .replace(">>>>>>> theirs\n", format!(">>>>>>> as {author} wrote it\n"))
     })
 }
 

@@ -3,6 +3,7 @@
 //! What must follow the rewrite is put in the database before it, so a crash leaves either the old history, or the new one
 //! with its clearing up still due.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::chores::Chore;
 use super::lineage::Lineage;
-use super::path::{MemoryPath, plain_text};
+use super::path::{MemoryPath, is_attachment, plain_bytes, plain_text};
 use super::phrase::Phrase;
 use super::repo::Repo;
 use super::rewrite::{Fate, Filter, Rewritten, rewrite};
@@ -51,6 +52,8 @@ struct Eraser<'a> {
     target: Target,
     paths: BTreeSet<String>,
     versions: usize,
+    /// A phrase is not looked for inside one.
+    has_met_attachment: bool,
 }
 
 impl Memory {
@@ -71,7 +74,8 @@ impl Memory {
         let erase = self.with(move |open| {
             open.drop_index()?;
             let (repo, head) = (&open.repo, open.repo.head()?.commit);
-            let mut eraser = Eraser { repo, target: target(repo)?, paths: BTreeSet::new(), versions: 0 };
+            let mut eraser =
+                Eraser { repo, target: target(repo)?, paths: BTreeSet::new(), versions: 0, has_met_attachment: false };
             let Rewritten { tip, first_replaced } = rewrite(repo, head, None, &mut eraser)?;
             if tip != head {
                 runtime.block_on(async {
@@ -87,6 +91,9 @@ impl Memory {
             }
             repo.pack()?;
             let mut out_of_reach = Vec::new();
+            if eraser.has_met_attachment {
+                out_of_reach.push("Pictures and documents in the memory. Forget those by their paths".to_owned());
+            }
             if let Target::Path(lineage) = &eraser.target {
                 let suspects = lineage.suspects.difference(&eraser.paths).take(10);
                 out_of_reach.extend(
@@ -109,16 +116,32 @@ impl Memory {
     }
 }
 
+/// `None` if the note does not have the phrase.
+fn without_phrase(content: &[u8], phrase: &Phrase) -> Option<Vec<u8>> {
+    let text = plain_text(content);
+    let Cow::Owned(replaced) = phrase.replace(&text, MARK) else { return None };
+    // Bytes that are not UTF-8 are kept, unless one of them is in the middle of the phrase.
+    let mut kept = Vec::new();
+    for chunk in plain_bytes(content).utf8_chunks() {
+        kept.extend(phrase.replace(chunk.valid(), MARK).as_bytes());
+        kept.extend(chunk.invalid());
+    }
+    Some(if plain_text(&kept) == replaced { kept } else { replaced.into_bytes() })
+}
+
 impl Filter for Eraser<'_> {
     fn file(&mut self, path: &str, entry: &Entry) -> io::Result<Fate> {
         let fate = match &self.target {
             Target::Path(lineage) if lineage.has(path, entry.oid) => Fate::Drop,
             Target::Path(_) => return Ok(Fate::Keep),
-            Target::Phrase(phrase, _) => match phrase.replace(&plain_text(&self.repo.blob(entry.oid)?), MARK) {
-                std::borrow::Cow::Owned(text) => Fate::Replace(text.into()),
-                _ if path.split('/').any(|name| phrase.is_in(name)) => Fate::Keep,
-                _ => return Ok(Fate::Keep),
-            },
+            Target::Phrase(phrase, _) => {
+                self.has_met_attachment |= is_attachment(path);
+                match without_phrase(&self.repo.blob(entry.oid)?, phrase) {
+                    Some(content) => Fate::Replace(content),
+                    None if path.split('/').any(|name| phrase.is_in(name)) => Fate::Keep,
+                    None => return Ok(Fate::Keep),
+                }
+            }
         };
         self.paths.insert(path.to_owned());
         self.versions += 1;

@@ -78,6 +78,8 @@ impl Memory {
                 format!("--max-count={limit}"),
                 format!("--grep=^{}", timeline::SUBJECT),
             ];
+            let notes = open.repo.reader(open.repo.head()?.tree);
+            let path = path.map(|path| notes.spelling_of(path.as_str())).transpose()?;
             let filter = path.as_ref().map_or(["--invert-grep", &options[2]], |path| ["--", path.as_str()]);
             let ids = open.repo.git(&[&["rev-list", &options[0], &options[1], BRANCH], &filter[..]].concat())?;
             Ok(ids.lines().map(|id| describe(&open.repo, id.parse().map_err(failed)?)).collect::<io::Result<_>>()?)

@@ -1,4 +1,4 @@
-//! Bringing notes in, from a zip file, a bundle or a push, and taking them out as a bundle.
+//! Bringing notes in, from an upload or a push, and taking them out as a bundle.
 //!
 //! Commits from outside go to a scratch repository first. Only what is left of them after the checks that any note gets
 //! is taken from there.
@@ -13,16 +13,17 @@ use gix::objs::Kind;
 use gix::objs::tree::Entry;
 use ingle_guest::protocol::LARGEST_NOTE;
 use tokio::io::AsyncWriteExt;
-use unicode_normalization::UnicodeNormalization;
 
 use super::chores::Chore;
-use super::commit::{FULL, MOST_BYTES, MOST_NOTES, Outcome, Proposal, Refused, admit};
-use super::path::{NOT_A_FILE, TOO_LARGE, plain_text, text_of};
+use super::commit::{FULL, MOST_BYTES, MOST_NOTES, Outcome, Proposal, admit};
+use super::import_files::NOTHING_IMPORTED;
+use super::path::{NOT_A_FILE, TOO_LARGE, is_attachment};
 use super::repo::{Author, BRANCH, ObjectId, Reader, Repo};
 use super::rewrite::{Fate, Filter, rewrite};
 use super::{Memory, Open, Result, invalid};
-use crate::amounts::count;
 use crate::store::Time;
+use crate::text::decode;
+use crate::upload::{Refused, extension, is_zip, nothing_usable};
 use crate::vault::Spellings;
 
 pub const LARGEST_UPLOAD: u64 = 1 << 30;
@@ -47,11 +48,11 @@ impl Memory {
         Ok(Bans { secrets: self.secrets().await?, replaced: self.row().await?.replaced })
     }
 
-    /// Keeps an upload in a file with no name.
+    /// Keeps an upload in a file with no name. An error among the pieces is shown to the user.
     pub async fn spool(&self, pieces: impl Stream<Item = io::Result<Bytes>>) -> Result<File> {
         let (mut file, mut pieces, mut length) =
             (tokio::fs::File::from(tempfile::tempfile_in(self.memories.scratch())?), std::pin::pin!(pieces), 0);
-        while let Some(piece) = pieces.try_next().await.map_err(|_| invalid("the upload was cut off"))? {
+        while let Some(piece) = pieces.try_next().await.map_err(invalid)? {
             length += piece.len() as u64;
             if length > LARGEST_UPLOAD {
                 return Err(invalid("an upload can be at most 1 GiB"));
@@ -68,15 +69,24 @@ impl Memory {
         Ok(file)
     }
 
-    /// A git bundle, or a zip file of notes. No note is removed, unless a bundle's own history removes it.
-    pub async fn import(&self, author: Author, upload: File) -> Result<Outcome> {
+    /// A git bundle, a zip file of notes, or one file that is to be called `name`. No note is removed, unless a bundle's
+    /// own history removes it. It fails if none of it can be kept.
+    pub async fn import(&self, author: Author, upload: File, name: Option<String>) -> Result<Outcome> {
         let bans = self.bans().await?;
         let import = self.write(move |open| {
             let mut upload = BufReader::new(upload);
-            let outcome = match upload.fill_buf()? {
-                [b'P', b'K', ..] => open.import_zip(author, upload, &bans.secrets),
-                [b'#', b' ', b'v', ..] => open.import_bundle(author, upload, &bans),
-                _ => Err(invalid("that is neither a git bundle nor a zip file")),
+            let start = upload.fill_buf()?;
+            let is_bundle = start.starts_with(b"# v2 git bundle\n") || start.starts_with(b"# v3 git bundle\n");
+            // A .docx or an .xlsx is a zip file too.
+            let is_archive = is_zip(start) && !name.as_deref().is_some_and(is_attachment);
+            let outcome = match name {
+                _ if is_bundle => open.import_bundle(author, upload, &bans),
+                _ if is_archive => open.import_zip(author, upload, &bans.secrets),
+                Some(name) if matches!(extension(&name).as_str(), "zip" | "bundle") => {
+                    Err(invalid(format!("{name} is neither a git bundle nor a zip file. Download or make it again")))
+                }
+                Some(name) => open.import_one(author, &name, upload, &bans.secrets),
+                None => Err(invalid("that is neither a git bundle nor a zip file. A single note needs a name")),
             }?;
             open.with_index(|_, _| Ok(()))?;
             Ok(outcome)
@@ -101,40 +111,6 @@ impl Memory {
 }
 
 impl Open {
-    fn import_zip(&mut self, author: Author, upload: BufReader<File>, secrets: &Spellings) -> Result<Outcome> {
-        let damaged = |error| invalid(format!("the zip file can't be read: {error}"));
-        let (mut zip, mut refused, mut total) = (zip::ZipArchive::new(upload).map_err(damaged)?, Vec::new(), 0);
-        let mut notes = BTreeMap::new();
-        for number in 0..zip.len() {
-            let mut file = zip.by_index(number).map_err(damaged)?;
-            // macOS writes UTF-8 without saying so, and takes accents apart.
-            let path: String = String::from_utf8_lossy(file.name_raw()).nfc().collect();
-            let is_clutter = path.split('/').any(|part| part == "__MACOSX" || part.starts_with('.') && part != "..");
-            if file.is_dir() || is_clutter {
-                continue;
-            }
-            let mut content = Vec::new();
-            (&mut file).take(LARGEST_NOTE + 1).read_to_end(&mut content).map_err(|error| damaged(error.into()))?;
-            total += content.len() as i64;
-            if total > MOST_BYTES || notes.len() as i64 >= MOST_NOTES {
-                return Err(invalid(FULL));
-            }
-            match text_of(&content) {
-                _ if file.is_symlink() => refused.push(Refused::new(&path, NOT_A_FILE)),
-                _ if notes.contains_key(&path) => refused.push(Refused::new(&path, "another file has the same name")),
-                Ok(_) => drop(notes.insert(path, Some(plain_text(&content).into_bytes()))),
-                Err(why) => refused.push(Refused::new(&path, why)),
-            }
-        }
-        let proposal = Proposal {
-            subject: Some(format!("Import {}", count(notes.len(), "note"))),
-            ..Proposal::new(author, notes.into_iter().collect())
-        };
-        let (mut outcome, _) = self.commit(proposal, secrets)?;
-        outcome.refused.extend(refused);
-        Ok(outcome)
-    }
-
     fn import_bundle(&mut self, author: Author, mut upload: BufReader<File>, bans: &Bans) -> Result<Outcome> {
         let header = (&mut upload).take(1 << 20).lines().map_while(io::Result::ok).take_while(|line| !line.is_empty());
         let tips: Vec<(ObjectId, String)> = header
@@ -145,6 +121,9 @@ impl Open {
             .find_map(|wanted| tips.iter().find(|(_, name)| name == wanted));
         let (tip, _) = named.or(tips.first()).ok_or_else(|| invalid("the bundle has no branch"))?;
         let received = self.receive(upload, *tip, bans)?;
+        if received.scratch.commit(received.tip)?.tree == Repo::empty_tree() {
+            return Err(nothing_usable(NOTHING_IMPORTED, &received.refused).into());
+        }
         self.adopt(&received)?;
 
         let (repo, head, tip) = (&self.repo, self.repo.head()?, received.tip);
@@ -179,6 +158,12 @@ impl Open {
         }
         outcome.refused.extend(received.refused);
         outcome.redacted.extend(received.redacted);
+        let notes = self.repo.reader(self.repo.head()?.tree);
+        for path in outcome.added.iter().chain(&outcome.changed).filter(|path| !is_attachment(path)) {
+            if decode(&notes.read(path)?.unwrap_or_default(), None).is_lossy {
+                outcome.not_utf8.push(path.clone());
+            }
+        }
         Ok(outcome)
     }
 

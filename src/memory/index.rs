@@ -8,15 +8,16 @@ use std::path::Path;
 
 use rusqlite::{Connection, Result, Row, params};
 
-use super::note::{Parsed, key};
-use super::path::plain_text;
+use super::note::{Parsed, key, target_of};
+use super::path::{is_attachment, plain_text};
 use super::repo::{ObjectId, Repo, failed};
 use super::words::{is_stop_word, term, words};
 use crate::store::{Sql, value};
 use crate::sys::durable;
+use crate::upload::{file_name, relative_to};
 
 /// Raise it when the schema or the way of making terms changes. The index is then built again.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 const SCHEMA: &str = "
     CREATE TABLE state (tree TEXT, files INTEGER, notes INTEGER, bytes INTEGER);
@@ -148,15 +149,20 @@ impl Index {
     }
 
     /// The note that a link in the note at `from` leads to.
-    pub fn resolve(&self, target: &str, from: &str) -> Result<Option<String>> {
-        let (whole, folder) = (key(target), from.rsplit_once('/').unwrap_or_default().0);
+    pub fn resolve(&self, link: &str, from: &str) -> Result<Option<String>> {
+        for name in names_in(link, from) {
+            if let Some(path) = self.named(&name, from)? {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The note that has the best claim to a name. Of equals, it is one in the folder of the note at `from`.
+    fn named(&self, name: &str, from: &str) -> Result<Option<String>> {
         let sql = "SELECT path FROM names JOIN documents ON id = document WHERE name = ?1
             ORDER BY rank, substr(path, 1, length(?2)) != ?2, length(path) LIMIT 1";
-        // A link may give some of the folders, or reach up out of its own.
-        let last = whole.rsplit('/').next().unwrap_or_default();
-        self.0
-            .first(sql, [whole.as_str(), folder], value)?
-            .map_or_else(|| self.0.first(sql, [last, folder], value), |path| Ok(Some(path)))
+        self.0.first(sql, [name, from.rsplit_once('/').unwrap_or_default().0], value)
     }
 
     /// The paths and titles of the notes that link to this one.
@@ -167,7 +173,7 @@ impl Index {
         let mut found = Vec::new();
         for (source, title, target) in self.0.all(sql, [path], |row: &Row| <(String, String, String)>::try_from(row))? {
             // A link's last part is also kept, and another note may have a better claim to that.
-            let is_elsewhere = self.resolve(&target, &source)?.is_some_and(|resolved| resolved != path);
+            let is_elsewhere = self.named(&target, &source)?.is_some_and(|resolved| resolved != path);
             found.extend((!is_elsewhere).then_some((source, title)));
         }
         found.dedup();
@@ -177,6 +183,19 @@ impl Index {
     pub fn title(&self, path: &str) -> Result<Option<String>> {
         self.0.first("SELECT title FROM documents WHERE path = ?", [path], value)
     }
+}
+
+/// What a link in the note at `from` can mean, the most exact first: a path from that note's folder, a path from the
+/// top or a name, and its last part alone.
+fn names_in(link: &str, from: &str) -> Vec<String> {
+    let target = target_of(link);
+    if target.is_empty() {
+        return Vec::new();
+    }
+    let beside = relative_to(from, &target).filter(|_| !target.starts_with('/'));
+    let mut names: Vec<_> = beside.as_deref().into_iter().chain([&target, file_name(&target)]).map(key).collect();
+    names.dedup();
+    names
 }
 
 impl Drop for Index {
@@ -209,7 +228,8 @@ impl Writer<'_> {
             count(-1, size)?;
         }
         let Some(content) = content else { return Ok(()) };
-        let (text, size) = (plain_text(&content), content.len() as i64);
+        let text = if is_attachment(path) { String::new() } else { plain_text(&content) };
+        let size = content.len() as i64;
         let (note, id) = (
             Parsed::of(path, &text),
             db.first(NEXT_ID[usize::from(is_timeline || path == "README.md")], [], value::<i64>)?,
@@ -219,11 +239,12 @@ impl Writer<'_> {
         for (rank, name) in (0..).zip(note.names(path)) {
             db.run("INSERT OR IGNORE INTO names VALUES (?, ?, ?)", params![id, key(name), rank.min(2)])?;
         }
-        for target in note.links().iter().map(|link| key(link)) {
-            let last = target.rsplit('/').next().filter(|_| !is_timeline);
-            [&target[..]].into_iter().chain(last).try_for_each(|name| {
-                db.run("INSERT OR IGNORE INTO links VALUES (?, ?)", params![id, name]).map(drop)
-            })?;
+        for link in note.links() {
+            // The timeline's links give whole paths, and the last part of one is only a date.
+            let names = if is_timeline { vec![key(&target_of(&link))] } else { names_in(&link, path) };
+            for name in names {
+                db.run("INSERT OR IGNORE INTO links VALUES (?, ?)", params![id, name])?;
+            }
         }
         let names: HashSet<_> = note.names(path).skip(1).chain(note.values(&["tags"])).map(key).collect();
         let others =

@@ -6,11 +6,14 @@
 use std::collections::{BTreeSet, HashSet};
 use std::io;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::path::MemoryPath;
 use super::repo::{BRANCH, ObjectId, Repo};
 
 pub struct Lineage {
-    own: MemoryPath,
+    /// With each accent joined to its letter.
+    own: String,
     earlier: HashSet<(String, ObjectId)>,
     /// Other files that it may have come from, or gone to.
     pub suspects: BTreeSet<String>,
@@ -27,7 +30,8 @@ impl Lineage {
         let log =
             repo.git(&["log", "--topo-order", "--format=%x01", "--raw", "--no-renames", "--no-abbrev", "-z", BRANCH])?;
         let commits: Vec<_> = log.split('\u{1}').map(steps).collect();
-        let mut lineage = Self { own, earlier: HashSet::new(), suspects: BTreeSet::new() };
+        let mut lineage =
+            Self { own: own.as_str().nfc().collect(), earlier: HashSet::new(), suspects: BTreeSet::new() };
         let own_steps = commits.iter().flatten().filter(|step| lineage.is_own(step.path));
         let mut blobs: HashSet<_> = own_steps.flat_map(|step| step.old.into_iter().chain(step.new)).collect();
         let (empty, mut followed) = (Repo::id_of(b"")?, HashSet::new());
@@ -64,6 +68,7 @@ impl Lineage {
     }
 
     fn is_own(&self, path: &str) -> bool {
+        let path: String = if path.is_ascii() { path.to_owned() } else { path.nfc().collect() };
         path.strip_prefix(self.own.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }

@@ -5,11 +5,13 @@
 mod chores;
 mod commit;
 mod conversation_index;
+mod dialects;
 mod digest;
 mod forget;
 mod git;
 mod history;
 mod import;
+mod import_files;
 mod index;
 mod lineage;
 pub mod note;
@@ -37,15 +39,16 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use self::chores::Chore;
-pub use self::commit::{Outcome, Refused, is_most};
+pub use self::commit::{Outcome, is_most};
 pub use self::conversation_index::ConversationIndex;
 pub use self::forget::Forgotten;
 pub use self::history::{Change, Commit, FileChange, Line, LineKind, diff};
 pub use self::import::LARGEST_UPLOAD;
+pub use self::import_files::choose_for_import;
 use self::index::Index;
 pub use self::index::{Reading, Said};
 pub use self::notes::{Entry, Note};
-pub use self::path::{MemoryPath, text_of};
+pub use self::path::{MemoryPath, is_attachment, text_of};
 pub use self::phrase::Phrase;
 pub use self::remote::{NewRemote, Remote, RemoteStatus};
 pub use self::repo::Author;
@@ -63,6 +66,7 @@ use crate::machine::{GuestError, Machines};
 use crate::model::{self, ModelRef, Models};
 use crate::store::{self, Store, Time};
 use crate::sys::{blocking, durable, lock};
+pub use crate::upload::Refused;
 use crate::vault::{Spellings, Vault};
 
 /// So that a burst of commits is packed once.

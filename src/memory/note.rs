@@ -4,21 +4,25 @@ use pulldown_cmark::{Event, LinkType, Options, Parser, Tag};
 use yaml_rust2::Event as YamlEvent;
 use yaml_rust2::parser::Parser as Yaml;
 
+use super::dialects::to_markdown;
 use super::words::fold;
+use crate::upload::{extension, file_name};
 
 pub struct Parsed<'a> {
     /// Each field of the front matter, with its values.
     pub fields: Vec<(String, Vec<String>)>,
     pub body: &'a str,
     pub title: String,
+    path: String,
 }
 
 impl<'a> Parsed<'a> {
     pub fn of(path: &str, text: &'a str) -> Self {
         let (fields, body) = split(text).map_or((Vec::new(), text), |(matter, body)| (fields(matter), body));
-        let note = Self { fields, body, title: String::new() };
+        let note = Self { fields, body, title: String::new(), path: path.to_owned() };
         let heading = body.lines().find(|line| !line.trim().is_empty()).and_then(|line| line.strip_prefix("# "));
-        let title = note.values(&["title"]).next().or(heading).unwrap_or(stem(path)).trim().chars().take(200).collect();
+        let name = without_notion_id(stem(path));
+        let title = note.values(&["title"]).next().or(heading).unwrap_or(&name).trim().chars().take(200).collect();
         Self { title, ..note }
     }
 
@@ -38,12 +42,18 @@ impl<'a> Parsed<'a> {
             .chain([self.title.as_str()])
     }
 
+    /// The body as ordinary Markdown, whichever app wrote it.
+    pub fn markdown(&self) -> String {
+        to_markdown(&self.path, self.body)
+    }
+
     /// As they are written.
     pub fn links(&self) -> Vec<String> {
-        if !self.body.contains('[') {
+        if !self.body.contains('[') || extension(&self.path) == "csv" {
             return Vec::new();
         }
-        let targets = Parser::new_ext(self.body, Options::ENABLE_WIKILINKS).filter_map(|event| match event {
+        let markdown = self.markdown();
+        let targets = Parser::new_ext(&markdown, Options::ENABLE_WIKILINKS).filter_map(|event| match event {
             Event::Start(Tag::Link { link_type, dest_url, .. } | Tag::Image { link_type, dest_url, .. }) => {
                 (matches!(link_type, LinkType::WikiLink { .. }) || !dest_url.contains(':'))
                     .then(|| dest_url.to_string())
@@ -55,14 +65,26 @@ impl<'a> Parsed<'a> {
 }
 
 fn stem(path: &str) -> &str {
-    let name = path.rsplit('/').next().unwrap_or_default();
+    let name = file_name(path);
     name.strip_suffix(".md").unwrap_or(name)
+}
+
+/// Notion ends each name with a space and 32 hexadecimal digits, before any `_all` or extension.
+fn without_notion_id(name: &str) -> String {
+    let Some((title, end)) = name.rsplit_once(' ') else { return name.to_owned() };
+    let rest = end.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+    if end.len() - rest.len() == 32 { format!("{title}{rest}") } else { name.to_owned() }
+}
+
+/// What a link leads to, without any heading, and with its `%20` and the like undone.
+pub fn target_of(link: &str) -> String {
+    let file = link.split('#').next().unwrap_or_default().trim_end_matches('\\');
+    percent_encoding::percent_decode_str(file).decode_utf8_lossy().into_owned()
 }
 
 /// A name or a link's target, in the form in which the two are compared.
 pub fn key(name: &str) -> String {
-    let name = name.split('#').next().unwrap_or_default().trim_end_matches('\\');
-    let name = fold(&percent_encoding::percent_decode_str(name).decode_utf8_lossy());
+    let name = fold(name);
     let name = name.trim().trim_start_matches("/memory/").trim_start_matches(['.', '/']);
     name.strip_suffix(".md").unwrap_or(name).replace(['-', '_'], " ")
 }
@@ -141,7 +163,7 @@ mod tests {
                 ["a/b.md", "b", "Heating", "the furnace", "Boiler"],
                 "{matter}"
             );
-            assert_eq!(note.links().iter().map(|link| key(link)).collect::<Vec<_>>(), ["pipes", "b c"]);
+            assert_eq!(note.links().iter().map(|link| key(&target_of(link))).collect::<Vec<_>>(), ["pipes", "b c"]);
         }
         assert_eq!(Parsed::of("x.md", "---\nnever: closed\nText").body, "---\nnever: closed\nText");
     }

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::commit::{Outcome, Proposal};
 use super::index::Reading;
 use super::note::Parsed;
-use super::path::{MemoryPath, plain_text};
+use super::path::{MemoryPath, is_attachment, plain_text};
 use super::repo::{Author, failed};
 use super::search::checked;
-use super::{Error, Hit, Memory, Result, invalid};
+use super::{Error, Hit, Memory, Open, Result, invalid};
+use crate::text::decode;
 
 #[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 #[schema(as = MemoryEntry)]
@@ -26,7 +27,14 @@ pub struct Entry {
 pub struct Note {
     pub path: MemoryPath,
     pub title: String,
+    /// Empty for an attachment.
     pub text: String,
+    /// It is a picture, a recording or a document. `memory/file` has its content.
+    #[serde(default)]
+    pub is_attachment: bool,
+    /// It has bytes that are not UTF-8, for which `text` has U+FFFD. `memory/file` has them as they are.
+    #[serde(default)]
+    pub is_lossy: bool,
     /// The commit that it was read at. Give it back with an edit, so that others' changes meanwhile are merged.
     pub base: String,
     /// By each link's target as it is written, the note that it leads to.
@@ -39,10 +47,11 @@ impl Note {
         self.text.lines().any(|line| line == "<<<<<<< as it was saved meanwhile")
     }
 
-    /// Its front matter, and the rest.
-    pub fn parts(&self) -> (Vec<(String, Vec<String>)>, &str) {
-        let Parsed { fields, body, .. } = Parsed::of(self.path.as_str(), &self.text);
-        (fields, body)
+    /// Its front matter, and the rest as Markdown.
+    pub fn parts(&self) -> (Vec<(String, Vec<String>)>, String) {
+        let parsed = Parsed::of(self.path.as_str(), &self.text);
+        let markdown = parsed.markdown();
+        (parsed.fields, markdown)
     }
 }
 
@@ -50,12 +59,24 @@ fn entry(path: String, title: Option<String>) -> Entry {
     Entry { name: path.rsplit('/').next().unwrap_or_default().to_owned(), path, title }
 }
 
+impl Open {
+    /// A file's path as the memory spells it, and its content.
+    fn find_file(&self, path: &MemoryPath) -> Result<(MemoryPath, Vec<u8>)> {
+        let notes = self.repo.reader(self.repo.head()?.tree);
+        let stored = notes.spelling_of(path.as_str())?;
+        let content = notes.read(&stored)?.ok_or_else(|| Error::NoSuchNote(path.to_string()))?;
+        Ok((stored.parse()?, content))
+    }
+}
+
 impl Memory {
     /// Folders first. The timeline is listed from its end.
     pub async fn list(&self, folder: Option<MemoryPath>, offset: u32, limit: u32) -> Result<Vec<Entry>> {
-        let folder = folder.map(|folder| format!("{folder}/")).unwrap_or_default();
         self.with(move |open| {
-            let tree = open.repo.reader(open.repo.head()?.tree).folder(folder.trim_end_matches('/'))?;
+            let notes = open.repo.reader(open.repo.head()?.tree);
+            let folder = folder.map(|folder| notes.spelling_of(folder.as_str())).transpose()?;
+            let folder = folder.map(|folder| format!("{folder}/")).unwrap_or_default();
+            let tree = notes.folder(folder.trim_end_matches('/'))?;
             let mut names: Vec<_> =
                 tree.entries.iter().map(|one| (!one.mode.is_tree(), one.filename.to_string())).collect();
             names.sort_by_cached_key(|(is_file, name)| (*is_file, name.to_lowercase()));
@@ -78,8 +99,10 @@ impl Memory {
     pub async fn note(&self, path: MemoryPath) -> Result<Note> {
         self.with(move |open| {
             let head = open.repo.head()?;
-            let content = open.repo.reader(head.tree).read(path.as_str())?;
-            let text = plain_text(&content.ok_or_else(|| Error::NoSuchNote(path.to_string()))?);
+            let (path, content) = open.find_file(&path)?;
+            let is_attachment = is_attachment(path.as_str());
+            let is_lossy = !is_attachment && decode(&content, None).is_lossy;
+            let text = if is_attachment { String::new() } else { plain_text(&content) };
             let parsed = Parsed::of(path.as_str(), &text);
             let (links, backlinks) = open.with_index(|index, _| {
                 let resolve =
@@ -88,9 +111,15 @@ impl Memory {
                 Ok((links.map_err(failed)?, index.backlinks(path.as_str()).map_err(failed)?))
             })?;
             let backlinks = backlinks.into_iter().map(|(path, title)| entry(path, Some(title))).collect();
-            Ok(Note { title: parsed.title, path, text, base: head.commit.to_string(), links, backlinks })
+            let base = head.commit.to_string();
+            Ok(Note { title: parsed.title, path, text, is_attachment, is_lossy, base, links, backlinks })
         })
         .await
+    }
+
+    /// A note or an attachment, byte for byte.
+    pub async fn file(&self, path: MemoryPath) -> Result<Vec<u8>> {
+        self.with(move |open| Ok(open.find_file(&path)?.1)).await
     }
 
     /// With no text, the note is removed. With no base, the text takes the place of whatever is there.
@@ -103,12 +132,14 @@ impl Memory {
     ) -> Result<Outcome> {
         let secrets = self.secrets().await?;
         self.write(move |open| {
-            if text.is_none() && open.repo.reader(open.repo.head()?.tree).file(path.as_str())?.is_none() {
-                return Err(Error::NoSuchNote(path.to_string()));
+            let notes = open.repo.reader(open.repo.head()?.tree);
+            let path = notes.spelling_of(path.as_str())?;
+            if text.is_none() && notes.file(&path)?.is_none() {
+                return Err(Error::NoSuchNote(path));
             }
             let base = base.map(|base| open.repo.find(&base, Kind::Commit).ok_or(Error::NoSuchCommit)).transpose()?;
             let base = base.map(|commit| open.repo.commit(commit)).transpose()?.map(|commit| commit.tree);
-            let change = (path.to_string(), text.map(|text| text.replace("\r\n", "\n").into_bytes()));
+            let change = (path, text.map(|text| text.replace("\r\n", "\n").into_bytes()));
             let (outcome, _) = open.commit(Proposal { base, ..Proposal::new(author, vec![change]) }, &secrets)?;
             match outcome.refused.first() {
                 Some(refused) => Err(invalid(&refused.reason)),

@@ -3,10 +3,13 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
+use gix::bstr::ByteSlice;
 use ingle_guest::protocol::LARGEST_NOTE;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Invalid, text_type};
+use crate::text::decode;
+use crate::upload::extension;
 
 /// A path inside a memory, which is safe to check out on any system, and which git's own checks accept.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
@@ -21,8 +24,6 @@ impl FromStr for MemoryPath {
     fn from_str(path: &str) -> Result<Self, Invalid> {
         // macOS ignores these in a name, and Windows takes `GIT~1` for `.git`.
         let is_invisible = |c: char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-        let is_short_name =
-            |part: &str| part.as_bytes().windows(2).take(7).any(|two| two[0] == b'~' && two[1].is_ascii_digit());
         let parts = || path.split('/');
         let fault = match path {
             _ if parts().any(|part| matches!(part, "" | "." | "..")) => {
@@ -43,6 +44,14 @@ impl FromStr for MemoryPath {
     }
 }
 
+/// Such as `GIT~1`. Windows ignores dots and spaces at the end of a name, and all that follows a colon.
+fn is_short_name(name: &str) -> bool {
+    let name = name.split(':').next().unwrap_or_default().trim_end_matches(['.', ' ']);
+    name.rsplit_once('~').is_some_and(|(start, number)| {
+        start.len() <= 6 && !number.is_empty() && number.bytes().all(|byte| byte.is_ascii_digit())
+    })
+}
+
 impl MemoryPath {
     /// As a person would give it, perhaps with the machine's `/memory/` before it.
     pub fn typed(text: &str) -> Result<Self, Invalid> {
@@ -59,31 +68,45 @@ impl MemoryPath {
     }
 }
 
-pub const TOO_LARGE: &str = "a note can be at most 1 MiB";
+pub const TOO_LARGE: &str = "a note or an attachment can be at most 1 MiB";
 pub const NOT_A_FILE: &str = "only plain files are kept, and not links or hidden folders such as .git";
 
-/// A note's content as text, in whichever encoding an editor has saved it.
+const NOT_TEXT: &str = "only text, pictures, recordings and documents are kept. If it is text, save it as UTF-8";
+
+/// Pictures, recordings and documents that notes link to.
+const ATTACHMENTS: [&str; 28] = [
+    "avif", "bmp", "gif", "heic", "jpeg", "jpg", "png", "tif", "tiff", "webp", "flac", "m4a", "mov", "mp3", "mp4",
+    "ogg", "wav", "webm", "doc", "docx", "odp", "ods", "odt", "pdf", "ppt", "pptx", "xls", "xlsx",
+];
+
+/// An attachment is kept byte for byte, and only its name is searched.
+pub fn is_attachment(path: &str) -> bool {
+    ATTACHMENTS.contains(&extension(path).as_str())
+}
+
+/// A note's content as text, or why it can't be a note.
 pub fn text_of(content: &[u8]) -> Result<Cow<'_, str>, &'static str> {
     if content.len() as u64 > LARGEST_NOTE {
         return Err(TOO_LARGE);
     }
-    let is_wide = |at: usize| {
-        content.len() >= 4 && content.iter().skip(at).step_by(2).take(32).all(|byte| *byte == 0) && content[1 - at] != 0
-    };
-    let guess = match str::from_utf8(content) {
-        _ if is_wide(1) => encoding_rs::UTF_16LE,
-        _ if is_wide(0) => encoding_rs::UTF_16BE,
-        Ok(_) => encoding_rs::UTF_8,
-        Err(_) => encoding_rs::WINDOWS_1252,
-    };
-    let (text, ..) = guess.decode(content);
+    let text = decode(content, None).text;
     let controls = text.bytes().filter(|byte| matches!(byte, 0..=8 | 14..=26 | 28..=31)).count();
-    if text.contains('\0') || controls * 50 > text.len() { Err("only text is kept") } else { Ok(text) }
+    if text.contains('\0') || controls * 50 > text.len() { Err(NOT_TEXT) } else { Ok(text) }
 }
 
 /// With line ends as `\n`. Empty if it is not text.
 pub fn plain_text(content: &[u8]) -> String {
     text_of(content).unwrap_or_default().replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// For changing a note: as [`plain_text`], but bytes that are not valid UTF-8 stay as they are.
+pub fn plain_bytes(content: &[u8]) -> Vec<u8> {
+    let decoded = decode(content, None);
+    if decoded.is_lossy && decoded.encoding == encoding_rs::UTF_8 {
+        content.replace("\r\n", "\n").replace("\r", "\n")
+    } else {
+        plain_text(content).into_bytes()
+    }
 }
 
 #[cfg(test)]
@@ -92,7 +115,8 @@ mod tests {
 
     #[test]
     fn a_path_stays_inside_and_is_never_gits_own() {
-        for good in ["a.md", "My notes/日本語 (1).md", "a..b/c", "what? *why*.md", "backup of this~1.md"] {
+        for good in ["a.md", "My notes/日本語 (1).md", "a..b/c", "what? *why*.md", "backup of this~1.md", "10~12月.md"]
+        {
             assert!(good.parse::<MemoryPath>().is_ok(), "{good}");
         }
         for bad in [
@@ -104,6 +128,7 @@ mod tests {
             "a/.GIT",
             "\u{200c}.git/x",
             "GIT~1/x",
+            "git~1 .:x",
             "a\\b",
             "a\nb",
             &"a/".repeat(17),
@@ -117,11 +142,13 @@ mod tests {
         let wide = |unit: fn(u16) -> [u8; 2], text: &str| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
         let saved = [
             b"\xef\xbb\xbfcaf\xc3\xa9\r\n".to_vec(),
-            b"caf\xe9\r".to_vec(),
+            "café\r".into(),
             wide(u16::to_le_bytes, "\u{feff}café\n"),
-            wide(u16::to_be_bytes, "café\n"),
+            wide(u16::to_be_bytes, "\u{feff}café\n"),
         ];
         assert_eq!(saved.map(|content| plain_text(&content)), ["café\n"; 4]);
+        assert_eq!(plain_text(b"T\xc3\xbcr caf\xe9\r\n"), "Tür caf\u{fffd}\n");
+        assert_eq!(plain_bytes(b"T\xc3\xbcr caf\xe9\r\n"), b"T\xc3\xbcr caf\xe9\n");
         assert!(text_of(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR").is_err());
     }
 }

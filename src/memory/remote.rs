@@ -180,10 +180,13 @@ impl Memory {
         let newest = commits.last().ok_or_else(|| invalid("the remote has no memory in it"))?;
         let bundle = self
             .spool(
-                s3.get(&remote.key(newest), super::LARGEST_UPLOAD).await?.bytes_stream().map_err(std::io::Error::other),
+                s3.get(&remote.key(newest), super::LARGEST_UPLOAD)
+                    .await?
+                    .bytes_stream()
+                    .map_err(|_| std::io::Error::other("the download was cut off")),
             )
             .await?;
-        let outcome = self.import(author, bundle).await?;
+        let outcome = self.import(author, bundle, None).await?;
         self.change_remote(move |remote| remote.own = commits).await?;
         self.want(Chore::Replicate, Time::now()).await?;
         Ok(outcome)

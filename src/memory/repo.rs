@@ -13,6 +13,7 @@ use std::rc::Rc;
 pub use gix::ObjectId;
 use gix::objs::tree::{Editor, Entry, EntryKind};
 use gix::objs::{Kind, Tree, Write as _, WriteTo};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::store::Time;
 use crate::sys::durable;
@@ -210,6 +211,30 @@ impl Reader<'_> {
 
     pub fn read(&self, path: &str) -> io::Result<Option<Vec<u8>>> {
         self.file(path)?.map(|id| self.repo.blob(id)).transpose()
+    }
+
+    /// The path as this tree spells it. An accent can be joined to its letter, or kept apart as macOS does, and nobody
+    /// can see which. A name that the tree lacks is spelled the joined way.
+    pub fn spelling_of(&self, path: &str) -> io::Result<String> {
+        if path.is_ascii() {
+            return Ok(path.to_owned());
+        }
+        let mut spelled = String::new();
+        for name in path.split('/') {
+            if !spelled.is_empty() {
+                spelled.push('/');
+            }
+            let mut found: String = name.nfc().collect();
+            for candidate in [name.to_owned(), found.clone(), name.nfd().collect()] {
+                let whole = format!("{spelled}{candidate}");
+                if self.file(&whole)?.is_some() || self.entry(&whole, EntryKind::Tree)?.is_some() {
+                    found = candidate;
+                    break;
+                }
+            }
+            spelled.push_str(&found);
+        }
+        Ok(spelled)
     }
 
     /// Every file under a folder, in order.

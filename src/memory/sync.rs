@@ -7,13 +7,14 @@ use gix::objs::Kind;
 use ingle_guest::protocol::{Entry, EntryState, Update};
 use tokio::sync::mpsc;
 
-use super::commit::{Outcome, Proposal, Refused};
+use super::commit::{Outcome, Proposal};
 use super::path::{MemoryPath, NOT_A_FILE, TOO_LARGE};
 use super::repo::{Author, ObjectId, Repo};
 use super::{Memory, Open, Result, git};
 use crate::ids::ConversationId;
 use crate::machine::{Changed, Guest};
 use crate::sys::blocking;
+use crate::upload::Refused;
 use crate::vault::Spellings;
 
 /// git keeps no empty folder.

@@ -2,8 +2,10 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import test from "node:test";
 
 import { bash, setUpAgent } from "./harness.mjs";
@@ -113,6 +115,18 @@ test("a skill is uploaded, reviewed and enabled, and an MCP server's tools are g
   await see("Enabled");
   await look("skills");
   assert.match(server.cli(["exec", "Ada", "--", "cat", "/skills/tides/SKILL.md"]), /official/);
+
+  const folder = mkdtempSync(join(tmpdir(), "skills-"));
+  t.after(() => rmSync(folder, { recursive: true }));
+  for (const [name, text] of [["Moon Phases", "---\ndescription: Use it: at night\n---"], ["empty", ""]]) {
+    mkdirSync(join(folder, name));
+    writeFileSync(join(folder, name, "SKILL.md"), text);
+  }
+  await page.getByText("Add a skill").tap();
+  await page.getByLabel("Or a folder of skills").setInputFiles(folder);
+  await see("empty/SKILL.md was left out");
+  await see("moon-phases");
+  await look("skills-added-in-part");
 
   server.cli(["exec", "Ada", "--", "sh", "-c", "cat >diary.mjs"], readFileSync(new URL("diary-server.mjs", import.meta.url)));
   await page.goto(`${server.origin}/agents/Ada/mcp`);

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -95,9 +95,9 @@ test("a note is added, a phrase is forgotten, and only a bundle from after that 
   await tap("Back to the memory");
   await tap("Settings, import and export");
   server.cli(["memory", "export", "Ada", join(folder, "after")]);
-  await page.getByLabel("Import a bundle").setInputFiles(join(folder, "before"));
+  await page.getByLabel("Import a file").setInputFiles(join(folder, "before"));
   await see("has since been forgotten");
-  await page.getByLabel("Import a bundle").setInputFiles(join(folder, "after"));
+  await page.getByLabel("Import a file").setInputFiles(join(folder, "after"));
   await see("No note changed");
 });
 
@@ -112,4 +112,41 @@ test("words are forgotten from the search that finds them, and more from the rep
   await Promise.all([page.waitForResponse(/forget$/), tap("Forget them for good")]);
   await see("It may still be in");
   assert.equal(server.cli(["memory", "read", "Ada", "landlord.md"]), "Mr [forgotten], of [forgotten].");
+});
+
+test("a folder and a single note are imported, and what is left out is no success", async (t) => {
+  const { page, server, tap, see, look } = await setUpAgent(t);
+  const vault = mkdtempSync(join(tmpdir(), "vault-"));
+  t.after(() => rmSync(vault, { recursive: true }));
+  const home = "> [!tip] Water\n> On Sundays.\n\n<aside>\n💡 See [the list](Plant list.csv).\n\n</aside>\n\n| a |\n|-|\n| one<br>two |\n\n![](dot.png)\n";
+  writeFileSync(join(vault, "Home.md"), home);
+  writeFileSync(join(vault, "Plant list.csv"), "Name,Water\nFern,Sundays\n");
+  writeFileSync(join(vault, "dot.png"), await page.screenshot({ clip: { x: 0, y: 0, width: 200, height: 60 } }));
+  writeFileSync(join(vault, "tool"), "\0");
+  const memory = `${server.origin}/agents/Ada/memory`;
+
+  await page.goto(`${memory}/settings`);
+  await page.getByLabel("Import a file").setInputFiles(join(vault, "tool"));
+  await see("nothing was imported");
+  await look("memory-import-failed");
+  await page.getByLabel("Import a folder").setInputFiles(vault);
+  await see("1 item left out. Notes: 3 added.");
+  await see("tool was left out");
+  await look("memory-imported-in-part");
+  await page.goto(`${memory}/settings`);
+  await page.getByLabel("Import a file").setInputFiles({ name: "One.md", mimeType: "text/markdown", buffer: Buffer.from("One") });
+  await see("Notes: 1 added.");
+
+  await page.goto(`${memory}/note?path=Home.md`);
+  assert.doesNotMatch(await page.locator("article").innerText(), /[<[]/);
+  await look("memory-imported-note");
+  await tap("the list");
+  await page.getByRole("cell", { name: "Fern" }).waitFor();
+  await page.goBack();
+  await tap("Image:");
+  await page.waitForFunction(() => document.querySelector("img.whole-picture")?.naturalWidth > 0);
+  await look("memory-attachment");
+  await tap("Remove, and keep it in the history");
+  await page.waitForURL(memory);
+  assert.doesNotMatch(server.cli(["memory", "list", "Ada"]), /dot\.png/);
 });

@@ -10,7 +10,7 @@ use std::path::Component;
 use bytes::Bytes;
 use flate2::Compression;
 use futures_util::{FutureExt, stream};
-use ingle::agent::skills::Package;
+use ingle::agent::skills::{Collection, Package};
 use ingle::backup::archive;
 use ingle::gateway::Host;
 use ingle::gateway::sniff::{Opening, classify};
@@ -199,7 +199,8 @@ fn provider_stream(bytes: &[u8]) -> bool {
 
 fn some_notes() -> Vec<Vec<u8>> {
     let note = "people/Zo\u{eb}.md\n---\nid: zoe\ntitle: \"Zo\u{eb}: \u{130}stanbul\"\naliases:\n  - &a Z\n  - *a\ntags: [a, {b: c}]\n---\n\
-        # \u{dc}ber \u{6771}\u{4eac}\n\nShe ran\u{2003}home, see [[Pipes#Cold|pipes]] and [b](b%20c.md).\n";
+        # \u{dc}ber \u{6771}\u{4eac}\n\nShe ran\u{2003}home, see [[Pipes#Cold|pipes]] and [b](b%20c.md).\n\
+        \x20<aside>\n> [!tip] [\u{e9}](d (e.md)\n</aside>\n";
     let in_utf16 = [0xfeff].into_iter().chain(note.encode_utf16()).flat_map(u16::to_le_bytes).collect();
     vec![
         note.into(),
@@ -218,6 +219,9 @@ fn a_note(bytes: &[u8]) -> bool {
     let note = note::Parsed::of(path, text);
     assert!(text.ends_with(note.body) && note.title.chars().count() <= 200);
     note.links().iter().map(String::as_str).chain(note.names(path)).for_each(|name| drop(note::key(name)));
+    for kind in ["a.md", "a.csv", "a.canvas"] {
+        note::Parsed::of(kind, text).markdown();
+    }
     let all = words::words(text);
     assert!(all.iter().all(|(place, _)| text.get(place.clone()).is_some()));
     let (snippet, marks) = words::snippet(text, &all.last().map(|(_, word)| words::term(word)).into_iter().collect());
@@ -244,8 +248,8 @@ fn some_skills() -> Vec<Vec<u8>> {
 
 /// No file of a skill lies outside its folder.
 fn skills(bytes: &[u8]) -> bool {
-    let Ok(packages) = Package::all_in(bytes, "") else { return false };
-    for Package { name, description, files } in packages {
+    let Ok(Collection { packages, .. }) = Collection::read(bytes, "", "") else { return false };
+    for Package { name, description, files, .. } in packages {
         assert!(!description.contains('\n') && !name.contains('/'));
         assert!(files.iter().all(|file| is_inside(format!("{name}/{}", file.path))));
     }

@@ -75,7 +75,7 @@ async fn only_names_and_descriptions_are_in_the_prompt_and_the_shipped_watcher_w
 }
 
 #[tokio::test]
-async fn skills_are_imported_from_an_address_and_a_bad_archive_changes_nothing() {
+async fn skills_are_imported_from_an_address_and_a_bad_one_keeps_no_other_out() {
     let (internet, server, _model) = Internet::with_agent("ask", &[]).await;
     let (greet, other) = (manifest(""), manifest("").replace("greet", "other"));
     notes::put(
@@ -88,9 +88,8 @@ async fn skills_are_imported_from_an_address_and_a_bad_archive_changes_nothing()
 
     let before = server.get("/agents/ada/skills").await;
     for (upload, why) in [
-        (zip(&[("SKILL.md", &greet), ("../../etc/x", "")]), "can't have a file called"),
         (zip(&[("SKILL.md", &greet), ("big", &"0".repeat(9 << 20))]), "8 MiB"),
-        (zip(&[("a/SKILL.md", &manifest("New")), ("b/SKILL.md", "No front matter")]), "in b/, a SKILL.md begins"),
+        (zip(&[("b/SKILL.md", "")]), "b/SKILL.md was left out: its SKILL.md needs a `description:`"),
         (zip(&[("README.md", "")]), "no SKILL.md"),
         (zip(&[("SKILL.md", &greet)])[..60].to_vec(), "can't be read"),
     ] {
@@ -102,4 +101,19 @@ async fn skills_are_imported_from_an_address_and_a_bad_archive_changes_nothing()
         "was refused",
     );
     assert_eq!(server.get("/agents/ada/skills").await, before);
+
+    let mixed = zip(&[
+        ("Cafe\u{301}/skill.md", "---\ndescription: Menus\n---"),
+        ("Cafe\u{301}/../../x", ""),
+        ("b/SKILL.md", ""),
+    ]);
+    notes::put(server.scratch(), "mixed.zip", &mixed);
+    let ran = server.cli(&["skill", "add", "ada", server.scratch().join("mixed.zip").to_str().unwrap()]).await;
+    assert_has(&ran.stdout, "Added café.");
+    assert_has(&ran.stderr, "../../x was left out");
+    assert_has(ran.failure(), "b/SKILL.md was left out");
+    assert_has(server.cli(&["skill", "show", "ada", "cafe\u{301}"]).await.ok(), "Menus");
+    let response = server.api(Method::POST, "/agents/ada/skills").body(mixed).send().await.unwrap();
+    assert_eq!(response.status(), 422);
+    assert_has(response.text().await.unwrap(), "only a part was taken in. Added café.");
 }

@@ -1,19 +1,67 @@
-// A memory's settings: sends the file that is chosen, and shows what came of it.
+// Importing notes or skills: sends the file or the folder that is chosen, and shows what came of it.
 
-import { element, one } from "./dom.js";
-import { attempt, post } from "./net.js";
+import { element } from "./dom.js";
+import { post, toast, wordsOf } from "./net.js";
 
-const input = one("#import", HTMLInputElement);
+const inputs = [...document.querySelectorAll("input")].filter((input) => input.dataset.upload);
 
-input.addEventListener("change", async () => {
-  const file = input.files?.[0];
-  if (!file) return;
-  input.disabled = true;
-  await attempt(async () => {
-    const report = new DOMParser().parseFromString((await post(input.dataset.url ?? "", file)).response, "text/html");
-    for (const part of ["body > header", "main"]) element(part).replaceWith(report.querySelector(part) ?? "");
-    scrollTo(0, 0);
+/**
+ * A folder's files as a form, each named by its path within the folder.
+ * @param {File[]} files
+ */
+function formOf(files) {
+  const form = new FormData();
+  for (const file of files) form.append("file", file, file.webkitRelativePath.replace(/^[^/]*\//, ""));
+  return form;
+}
+
+/**
+ * The server passes over a git repository's own folder. One file of it is enough for the report to say so.
+ * @param {File} file
+ */
+const isWorthSending = (file) => !file.webkitRelativePath.includes("/.git/") || file.name === "HEAD";
+
+/** @param {HTMLInputElement} input */
+async function send(input) {
+  const files = [...(input.files ?? [])].filter(isWorthSending);
+  const [first] = files;
+  if (!first) throw new Error("There are no files in it.");
+  const mostMib = Number(input.dataset.mostMib);
+  if (files.reduce((sum, file) => sum + file.size, 0) > mostMib * 2 ** 20) {
+    throw new Error(`It is over ${mostMib} MiB. Give it in parts.`);
+  }
+
+  const isFolder = input.webkitdirectory && first.webkitRelativePath !== "";
+  // A folder reaches the server as a zip file.
+  const name = isFolder ? `${first.webkitRelativePath.split("/")[0]}.zip` : first.name;
+  const url = new URL(`${input.dataset.upload}?${new URLSearchParams({ name })}`, location.href);
+  const answer = await post(url.href, isFolder ? formOf(files) : first, (fraction) => {
+    toast(fraction < 1 ? `Sending… ${Math.round(fraction * 100)}%` : "Reading it…");
   });
-  input.disabled = false;
-  input.value = "";
-});
+
+  if (new URL(answer.responseURL).pathname !== url.pathname) {
+    location.href = answer.responseURL;
+    return;
+  }
+  const report = new DOMParser().parseFromString(answer.response, "text/html");
+  for (const part of ["body > header", "main"]) element(part).replaceWith(report.querySelector(part) ?? "");
+  scrollTo(0, 0);
+}
+
+for (const input of inputs) {
+  input.addEventListener("change", async () => {
+    // Not a toast, because it may list many files.
+    const alert = element("#upload-error");
+    alert.textContent = "";
+    for (const each of inputs) each.disabled = true;
+    try {
+      await send(input);
+    } catch (error) {
+      alert.textContent = wordsOf(error);
+      alert.scrollIntoView({ block: "center" });
+    }
+    toast("");
+    for (const each of inputs) each.disabled = false;
+    input.value = "";
+  });
+}

@@ -32,7 +32,7 @@ export function post(url, body, onProgress) {
     let timer = 0;
     const wait = () => {
       clearTimeout(timer);
-      timer = setTimeout(() => request.abort(), body instanceof Blob ? 10 * PATIENCE_MS : PATIENCE_MS);
+      timer = setTimeout(() => request.abort(), body instanceof Blob || body instanceof FormData ? 10 * PATIENCE_MS : PATIENCE_MS);
     };
     request.upload.onprogress = ({ loaded, total }) => {
       wait();
@@ -46,7 +46,7 @@ export function post(url, body, onProgress) {
     };
     request.open("POST", url);
     request.setRequestHeader("Ingle-Script", "1");
-    const isRaw = !body || body instanceof Blob || body instanceof URLSearchParams;
+    const isRaw = !body || body instanceof Blob || body instanceof FormData || body instanceof URLSearchParams;
     if (!isRaw) request.setRequestHeader("Content-Type", "application/json");
     request.send(isRaw ? body : JSON.stringify(body));
     wait();

@@ -3,12 +3,17 @@
 //! A user has one library. An agent gets a copy of a skill when the user enables it, so what it has is what was reviewed,
 //! whatever the library or a new Ingle has since.
 
+mod collection;
+mod manifest;
 mod package;
 
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 use url::Url;
 
+pub use self::collection::{Collection, is_tool_data};
+use self::collection::{LIBRARY_FULL, NOTHING_ADDED};
 pub use self::package::{MANIFEST, Package};
 use super::{Agent, Agents, Error};
 use crate::gateway::Initiative;
@@ -16,9 +21,10 @@ use crate::ids::{Digest, Invalid, UserId};
 use crate::machine::volume::{self, VolumeFile};
 use crate::store::{Sql, value};
 use crate::sys::blocking;
+use crate::upload::{self, NOT_UTF8, Refused, nothing_usable};
 
 pub const LARGEST_UPLOAD: usize = 32 << 20;
-const MOST_KEPT: u32 = 200;
+const MOST_KEPT: usize = 200;
 const MOST_ENABLED: u32 = 50;
 
 #[derive(rust_embed::Embed)]
@@ -43,6 +49,36 @@ impl Skill {
     }
 }
 
+/// What came of adding skills.
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[schema(as = SkillsReport)]
+pub struct Report {
+    pub added: Vec<Skill>,
+    /// Skills, and files of skills, that were left out.
+    pub refused: Vec<Refused>,
+    /// Files that are not valid UTF-8. Their bytes are kept, but some of their characters can't be read.
+    pub not_utf8: Vec<String>,
+    /// What else there is to know, in sentences.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    pub fn words(&self) -> String {
+        format!("Added {}.", self.added.iter().map(|skill| skill.name.as_str()).collect::<Vec<_>>().join(", "))
+    }
+
+    /// How much is missing or can't be read, if anything.
+    pub fn shortfall(&self) -> Option<String> {
+        upload::shortfall(self.refused.len(), self.not_utf8.len())
+    }
+
+    /// For the user: everything that did not go as asked, the losses first.
+    pub fn remarks(&self) -> Vec<String> {
+        let not_utf8 = self.not_utf8.iter().map(|path| format!("{path} {NOT_UTF8}"));
+        self.refused.iter().map(Refused::words).chain(not_utf8).chain(self.notes.iter().cloned()).collect()
+    }
+}
+
 fn shipped() -> impl Iterator<Item = Package> {
     Shipped::iter().filter_map(|manifest| {
         let folder = manifest.strip_suffix(MANIFEST)?;
@@ -50,15 +86,19 @@ fn shipped() -> impl Iterator<Item = Package> {
             let (path, content) = (name.strip_prefix(folder)?.to_owned(), Shipped::get(&name)?.data.into_owned());
             Some(VolumeFile { path, is_executable: false, content })
         };
-        Package::new(Shipped::iter().filter_map(file).collect()).ok()
+        Package::new(Shipped::iter().filter_map(file).collect(), "").ok()
     })
 }
 
 /// The user's own comes before a shipped one of its name.
-fn package(db: &Connection, owner: &UserId, name: &str) -> rusqlite::Result<Option<Package>> {
+fn files_of(db: &Connection, owner: &UserId, name: &str) -> rusqlite::Result<Option<Vec<VolumeFile>>> {
     let sql = "SELECT path, is_executable, content FROM skill_files JOIN skills ON id = skill_id WHERE owner_id = ? AND name = ?";
-    let own = Package::new(db.all(sql, params![owner, name], VolumeFile::parse)?).ok();
-    Ok(own.or_else(|| shipped().find(|package| package.name == name)))
+    let mut own = db.all(sql, params![owner, name], VolumeFile::parse)?;
+    if own.is_empty() {
+        return Ok(shipped().find(|package| package.name == name).map(|package| package.files));
+    }
+    package::sort(&mut own);
+    Ok(Some(own))
 }
 
 /// A folder on GitHub stands for its repository's zip file, and the path of that folder in it.
@@ -67,8 +107,10 @@ fn archive_of(url: &Url) -> Option<(Url, String)> {
     let (owner, repository, branch, path) = match parts[..] {
         _ if url.host_str() != Some("github.com") => return None,
         [owner, repository] => (owner, repository.trim_end_matches(".git"), "HEAD", &[][..]),
-        [owner, repository, "blob", branch, ref path @ .., MANIFEST]
-        | [owner, repository, "tree", branch, ref path @ ..] => (owner, repository, branch, path),
+        [owner, repository, "blob", branch, ref path @ .., file] if file.eq_ignore_ascii_case(MANIFEST) => {
+            (owner, repository, branch, path)
+        }
+        [owner, repository, "tree", branch, ref path @ ..] => (owner, repository, branch, path),
         _ => return None,
     };
     let path = percent_encoding::percent_decode_str(&path.join("/")).decode_utf8_lossy().into_owned();
@@ -107,22 +149,43 @@ impl Agents {
 
     /// With its files, for review.
     pub async fn skill(&self, agent: &Agent, name: &str) -> Result<(Skill, Vec<VolumeFile>), Error> {
-        let (owner, wanted) = (agent.owner.clone(), name.to_owned());
+        // macOS keeps an accent apart from its letter, in a name that comes from a folder's.
+        let name: String = name.nfc().collect();
+        let (owner, wanted) = (agent.owner.clone(), name.clone());
         let skill = self.skills(agent).await?.into_iter().find(|skill| skill.name == name);
-        let found = skill.zip(self.0.store.read(move |db| package(db, &owner, &wanted)).await?);
-        let (skill, package) = found.ok_or_else(|| Error::NoSuchSkill(name.to_owned()))?;
-        Ok((Skill { digest: package.digest(), ..skill }, package.files))
+        let found = skill.zip(self.0.store.read(move |db| files_of(db, &owner, &wanted)).await?);
+        let (skill, files) = found.ok_or(Error::NoSuchSkill(name))?;
+        Ok((Skill { digest: package::digest_of(&files), ..skill }, files))
     }
 
     /// Puts the skills in a zip file or a `SKILL.md` in the library, in place of any of the same names. None is enabled.
-    pub async fn add_skills(&self, agent: &Agent, upload: Vec<u8>, within: String) -> Result<Vec<Skill>, Error> {
-        let (packages, owner) = (blocking(move || Ok(Package::all_in(&upload, &within))).await??, agent.owner.clone());
-        let names: Vec<_> = packages.iter().map(|package| package.name.clone()).collect();
-        let kept =
-            self.skills(agent).await?.iter().filter(|skill| !skill.shipped && !names.contains(&skill.name)).count();
-        if kept + names.len() > MOST_KEPT as usize {
-            return Err(Error::Invalid("a library can have 200 skills. Remove some first"));
+    /// It fails if none can be added. For `name` and `within`, see [`Collection::read`].
+    pub async fn add_skills(
+        &self,
+        agent: &Agent,
+        upload: Vec<u8>,
+        name: String,
+        within: String,
+    ) -> Result<Report, Error> {
+        let found = blocking(move || Ok(Collection::read(&upload, &name, &within))).await??;
+        let own: Vec<_> = self.skills(agent).await?.into_iter().filter(|skill| !skill.shipped).collect();
+        let mut room = MOST_KEPT.saturating_sub(own.len());
+        let (mut packages, mut refused) = (Vec::new(), found.refused);
+        for package in found.packages {
+            if own.iter().any(|skill| skill.name == package.name) {
+                packages.push(package);
+            } else if room > 0 {
+                room -= 1;
+                packages.push(package);
+            } else {
+                refused.push(Refused::new(&package.name, LIBRARY_FULL));
+            }
         }
+        if packages.is_empty() {
+            return Err(nothing_usable(NOTHING_ADDED, &refused).into());
+        }
+        let names: Vec<_> = packages.iter().map(|package| package.name.clone()).collect();
+        let owner = agent.owner.clone();
         let write = self.0.store.write(move |db| {
             packages.iter().try_for_each(|package| {
                 db.run("DELETE FROM skills WHERE owner_id = ? AND name = ?", params![owner, package.name])?;
@@ -138,19 +201,21 @@ impl Agents {
             })
         });
         write.await?;
-        Ok(self.skills(agent).await?.into_iter().filter(|skill| names.contains(&skill.name)).collect())
+        let added = self.skills(agent).await?.into_iter().filter(|skill| names.contains(&skill.name)).collect();
+        Ok(Report { added, refused, not_utf8: found.not_utf8, notes: found.remarks })
     }
 
     /// From a zip file, a `SKILL.md`, or a repository or folder on GitHub. The agent's rules can forbid it.
-    pub async fn import_skills(&self, agent: &Agent, url: &str) -> Result<Vec<Skill>, Error> {
+    pub async fn import_skills(&self, agent: &Agent, url: &str) -> Result<Report, Error> {
         let url = Url::parse(url.trim()).map_err(|_| Error::Invalid("give an address that starts with https://"))?;
+        let name = percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy().into_owned();
         let (url, within) = archive_of(&url).unwrap_or((url, String::new()));
         let fetched =
             self.0.gateway.fetch(&agent.machine, url, Initiative::User, LARGEST_UPLOAD).await.map_err(Invalid)?;
         match fetched.status {
             status if !status.is_success() => Err(Invalid(format!("that address answers {status}")).into()),
             _ if fetched.is_cut => Err(Error::TooLarge(LARGEST_UPLOAD as u64)),
-            _ => self.add_skills(agent, fetched.content, within).await,
+            _ => self.add_skills(agent, fetched.content, name, within).await,
         }
     }
 
@@ -192,13 +257,14 @@ impl Agents {
 
     /// From the library, and so from every agent of the user's.
     pub async fn remove_skill(&self, agent: &Agent, name: &str) -> Result<(), Error> {
-        if self.skill(agent, name).await?.0.shipped {
+        let (skill, _) = self.skill(agent, name).await?;
+        if skill.shipped {
             return Err(Error::Invalid("that skill comes with Ingle. It can be disabled, but not removed"));
         }
         for other in self.list(&agent.owner, 0, u32::MAX).await?.iter().filter(|other| !other.skills.is_empty()) {
             self.disable_skill(other, name).await?;
         }
-        let values = (agent.owner.clone(), name.to_owned());
+        let values = (agent.owner.clone(), skill.name);
         Ok(self
             .0
             .store

@@ -1,19 +1,17 @@
-//! Reading skills out of what a user gives: a zip file with any number of them, or a `SKILL.md` by itself. Pure.
+//! One skill's files, checked. Pure.
 
-use std::collections::HashSet;
-use std::io::{Cursor, Read};
+use gix::bstr::ByteSlice;
 
-use yaml_rust2::Event;
-use yaml_rust2::parser::Parser;
-
-use crate::ids::{Digest, Invalid, one_line};
+use super::manifest::Manifest;
+use crate::ids::{Digest, Invalid};
 use crate::machine::volume::VolumeFile;
+use crate::text::decode;
 
 pub const MANIFEST: &str = "SKILL.md";
 
-const LARGEST_SKILL: u64 = 8 << 20;
-const MOST_FILES: usize = 500;
-const MOST_IN_ALL: u64 = 64 << 20;
+pub const LARGEST_SKILL: u64 = 8 << 20;
+pub const MOST_FILES: usize = 500;
+pub const TOO_LARGE: &str = "a skill can have 500 files, and 8 MiB in all";
 
 #[derive(Debug, Clone)]
 pub struct Package {
@@ -21,138 +19,73 @@ pub struct Package {
     pub description: String,
     /// `SKILL.md` first.
     pub files: Vec<VolumeFile>,
-}
-
-fn invalid<T>(why: impl ToString) -> Result<T, Invalid> {
-    Err(Invalid(why.to_string()))
+    /// The front matter has no description, so that is the first paragraph.
+    pub is_description_borrowed: bool,
 }
 
 impl Package {
-    pub fn new(mut files: Vec<VolumeFile>) -> Result<Self, Invalid> {
-        files.sort_by(|one, other| (one.path != MANIFEST, &one.path).cmp(&(other.path != MANIFEST, &other.path)));
-        let paths: HashSet<_> = files.iter().map(|file| file.path.as_str()).collect();
-        let is_odd = |path: &&&str| {
-            let is_inside_a_file = path.match_indices('/').any(|(at, _)| paths.contains(&path[..at]));
-            let has_bad_part = path.split('/').any(|part| matches!(part, "" | "." | "..") || part.len() > 255);
-            is_inside_a_file || has_bad_part || path.len() > 1000 || path.contains(char::is_control)
-        };
-        if let Some(path) = paths.iter().find(is_odd) {
-            return invalid(format!("a skill can't have a file called {path:?}"));
-        }
-        if paths.len() < files.len() {
-            return invalid("a skill can't have two files of one name");
-        }
+    /// `folder_name` is the name of a skill that states none.
+    pub fn new(mut files: Vec<VolumeFile>, folder_name: &str) -> Result<Self, Invalid> {
         if files.len() > MOST_FILES || files.iter().map(|file| file.content.len() as u64).sum::<u64>() > LARGEST_SKILL {
-            return invalid("a skill can have 500 files, and 8 MiB in all");
+            return Err(Invalid(TOO_LARGE.to_owned()));
         }
-        let Some(manifest) = files.first_mut().filter(|file| file.path == MANIFEST) else {
-            return invalid("there is no SKILL.md in it");
+        sort(&mut files);
+        for (number, file) in files.iter().enumerate() {
+            let is_inside = |other: &VolumeFile| {
+                other.path.strip_prefix(&file.path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            };
+            if !is_usable_path(&file.path) || files[number + 1..].iter().any(is_inside) {
+                return Err(Invalid(format!("a skill can't have a file called {:?}", file.path)));
+            }
+        }
+        files.iter_mut().for_each(tidy);
+        let Some(manifest) = files.first().filter(|file| file.path == MANIFEST) else {
+            return Err(Invalid("there is no SKILL.md in it".to_owned()));
         };
-        // As a Windows editor may have saved it.
-        let (text, _, has_errors) = encoding_rs::UTF_8.decode(&manifest.content);
-        let text = if has_errors { encoding_rs::WINDOWS_1252.decode(&manifest.content).0 } else { text };
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let (name, description) = front_matter(&text)?;
-        manifest.content = text.into_bytes();
-        files.iter_mut().for_each(|file| file.is_executable |= file.content.starts_with(b"#!"));
-        Ok(Self { name, description, files })
+        if manifest.content.contains(&0) {
+            return Err(Invalid("its SKILL.md is not text. If it should be, save it as UTF-8".to_owned()));
+        }
+        let Manifest { name, description, is_description_borrowed } =
+            Manifest::parse(&decode(&manifest.content, None).text, folder_name)?;
+        Ok(Self { name, description, files, is_description_borrowed })
     }
 
     pub fn digest(&self) -> Digest {
-        let line = |file: &VolumeFile| format!("{} {} {}\n", Digest::of(&file.content), file.is_executable, file.path);
-        Digest::of(self.files.iter().map(line).collect::<String>())
-    }
-
-    /// In a zip file, only those under the folder `within` of its top folder, if that is not empty.
-    pub fn all_in(upload: &[u8], within: &str) -> Result<Vec<Self>, Invalid> {
-        if !upload.starts_with(b"PK") {
-            let file = VolumeFile { path: MANIFEST.to_owned(), is_executable: false, content: upload.to_vec() };
-            return Ok(vec![Self::new(vec![file])?]);
-        }
-        let damaged = |error: &dyn std::fmt::Display| Invalid(format!("the zip file can't be read: {error}"));
-        let mut zip = zip::ZipArchive::new(Cursor::new(upload)).map_err(|error| damaged(&error))?;
-        let name_of = |index| Some(zip.name_for_index(index)?.ok()?.replace('\\', "/"));
-        let is_clutter = |name: &str| name.split('/').any(|part| matches!(part, "__MACOSX" | ".git" | ".DS_Store"));
-        let mut names: Vec<_> = (0..zip.len()).filter_map(|index| Some((name_of(index)?, index))).collect();
-        names.retain(|(name, _)| !name.ends_with('/') && !is_clutter(name));
-        names.sort_by_key(|(name, _)| name.len());
-
-        let mut folders: Vec<&str> = Vec::new();
-        for (name, _) in &names {
-            let Some(folder) = name.strip_suffix(MANIFEST).filter(|folder| folder.is_empty() || folder.ends_with('/'))
-            else {
-                continue;
-            };
-            let is_wanted = within.is_empty()
-                || folder.split_once('/').is_some_and(|(_, rest)| rest.starts_with(&format!("{within}/")));
-            if is_wanted && !folders.iter().any(|outer| folder.starts_with(outer)) {
-                folders.push(folder);
-            }
-            if folders.len() > 100 {
-                return invalid("there are over 100 skills in it. Give the folder of one");
-            }
-        }
-        let (mut packages, mut room) = (Vec::<Self>::new(), MOST_IN_ALL);
-        for folder in folders {
-            let mut files = Vec::new();
-            for (path, index) in
-                names.iter().filter_map(|(name, index)| Some((name.strip_prefix(folder)?, *index))).take(MOST_FILES + 1)
-            {
-                let (entry, mut content) = (zip.by_index(index).map_err(|error| damaged(&error))?, Vec::new());
-                if entry.is_symlink() {
-                    return invalid(format!("a skill can't have a link in it, and {folder}{path} is one"));
-                }
-                let is_executable = entry.unix_mode().is_some_and(|mode| mode & 0o100 != 0);
-                entry.take(room.min(LARGEST_SKILL) + 1).read_to_end(&mut content).map_err(|error| damaged(&error))?;
-                room = room.checked_sub(content.len() as u64).ok_or(Invalid("it unpacks to over 64 MiB".to_owned()))?;
-                files.push(VolumeFile { path: path.to_owned(), is_executable, content });
-            }
-            let place = if folder.is_empty() { String::new() } else { format!("in {folder}, ") };
-            let package = Self::new(files).map_err(|Invalid(why)| Invalid(format!("{place}{why}")))?;
-            if !packages.iter().any(|other| other.name == package.name) {
-                packages.push(package);
-            }
-        }
-        if packages.is_empty() { invalid("there is no SKILL.md in it") } else { Ok(packages) }
+        digest_of(&self.files)
     }
 }
 
-/// The name, and the description on one line.
-fn front_matter(text: &str) -> Result<(String, String), Invalid> {
-    let mut lines = text.trim_start().lines();
-    if lines.next().map(str::trim_end) != Some("---") {
-        return invalid("a SKILL.md begins with a line of ---, and then its name and description");
-    }
-    let lines: Vec<_> = lines.take_while(|line| line.trim_end() != "---").collect();
-    // Many skills have a colon in their description, which is not YAML.
-    let plainly = |key: &str| lines.iter().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.to_owned()));
-    let field = |key| yaml_field(&lines.join("\n"), key).unwrap_or_else(|| plainly(key)).unwrap_or_default();
-    let (name, description) = (field("name").trim().to_owned(), one_line(&field("description"), 1024));
-    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() && !c.is_uppercase());
-    match () {
-        () if name.chars().count() > 64 || !name.split('-').all(is_word) => {
-            invalid("a SKILL.md needs a name of up to 64 lower-case letters and digits, with single hyphens between")
-        }
-        () if description.is_empty() => invalid("a SKILL.md needs a description"),
-        () => Ok((name, description)),
-    }
+/// `SKILL.md` first, and the rest by path.
+pub fn sort(files: &mut [VolumeFile]) {
+    files.sort_by(|one, other| (one.path != MANIFEST, &one.path).cmp(&(other.path != MANIFEST, &other.path)));
 }
 
-/// `None` if it is not YAML. From events and not from a tree, so that aliases can't multiply.
-fn yaml_field(yaml: &str, key: &str) -> Option<Option<String>> {
-    let (mut parser, mut depth, mut nodes, mut is_next) = (Parser::new_from_str(yaml), 0, 0, false);
-    let mut found = None;
-    loop {
-        let event = parser.next_token().ok()?.0;
-        nodes += u32::from(depth == 1 && !matches!(event, Event::MappingEnd));
-        match event {
-            Event::Scalar(text, ..) if depth == 1 && nodes % 2 == 1 => is_next = text == key,
-            Event::Scalar(text, ..) if depth == 1 && is_next => found = Some(text),
-            Event::MappingStart(..) | Event::SequenceStart(..) => depth += 1,
-            Event::MappingEnd | Event::SequenceEnd => depth -= 1,
-            Event::StreamEnd => return Some(found),
-            _ => {}
-        }
+/// Of files that are sorted.
+pub fn digest_of(files: &[VolumeFile]) -> Digest {
+    let line = |file: &VolumeFile| format!("{} {} {}\n", Digest::of(&file.content), file.is_executable, file.path);
+    Digest::of(files.iter().map(line).collect::<String>())
+}
+
+/// Whether it stays inside the skill's folder, and a file system can have it.
+pub fn is_usable_path(path: &str) -> bool {
+    let has_bad_part = path.split('/').any(|part| matches!(part, "" | "." | "..") || part.len() > 255);
+    !has_bad_part && path.len() <= 1000 && !path.contains(char::is_control)
+}
+
+/// Undoes what a Windows editor does to `SKILL.md` and to scripts, which don't run with a byte order mark or `\r\n`.
+fn tidy(file: &mut VolumeFile) {
+    let decoded = decode(&file.content, None);
+    let is_script = decoded.text.starts_with("#!");
+    file.is_executable |= is_script;
+    // A script can have an archive after its text, of which no byte may change.
+    let is_text_script = is_script && decoded.is_utf8 && !decoded.text.contains('\0');
+    if file.path == MANIFEST {
+        let bytes = if decoded.is_lossy { &file.content[..] } else { decoded.text.as_bytes() };
+        file.content = bytes.replace("\r\n", "\n").replace("\r", "\n");
+    } else if is_text_script && decoded.text.split('\n').next().is_some_and(|line| line.ends_with('\r')) {
+        file.content = decoded.text.replace("\r\n", "\n").into_bytes();
+    } else if is_text_script {
+        file.content = decoded.text.as_bytes().to_vec();
     }
 }
 
@@ -161,31 +94,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn front_matter_is_read_as_people_write_it() {
-        for matter in [
-            "name: a-b\ndescription: Use it: now",
-            "description: >\n  Use it:\n  now\nname: 'a-b'",
-            "metadata:\n  name: other\ntags: [name, x]\nname: a-b # why\ndescription: \"Use it: now\"",
-        ] {
-            let text = format!("\u{feff}---\n{matter}\n---\nBody").replace('\n', "\r\n");
-            let package = Package::all_in(text.as_bytes(), "").unwrap().remove(0);
-            assert_eq!((&*package.name, &*package.description), ("a-b", "Use it: now"), "{matter}");
-        }
-        for name in ["", "A", "a--b", "-a", "../a", "a b"] {
-            assert!(front_matter(&format!("---\nname: {name}\ndescription: x\n---")).is_err(), "{name}");
-        }
-    }
-
-    #[test]
     fn no_path_leaves_the_skill_or_clashes_with_another() {
         let file = |path: &str| VolumeFile {
             path: path.into(),
             is_executable: false,
             content: "---\nname: a\ndescription: b".into(),
         };
-        assert!(Package::new(vec![file("x/y"), file(MANIFEST)]).is_ok());
+        assert!(Package::new(vec![file("x/y"), file(MANIFEST)], "").is_ok());
         for path in ["../x", "/x", "a//b", "a/./b", "SKILL.md", "SKILL.md/x", "a\nb"] {
-            assert!(Package::new(vec![file(MANIFEST), file(path)]).is_err(), "{path}");
+            assert!(Package::new(vec![file(MANIFEST), file(path)], "").is_err(), "{path}");
         }
     }
 }

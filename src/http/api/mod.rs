@@ -31,6 +31,7 @@ pub mod secrets;
 pub mod skills;
 pub mod terminal;
 pub mod turns;
+mod upload;
 pub mod users;
 pub mod webhooks;
 

@@ -3,20 +3,22 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Page, Paging};
-use crate::agent::skills::{LARGEST_UPLOAD, Skill};
+use super::{Page, Paging, upload};
+use crate::agent::skills::{LARGEST_UPLOAD, Report, Skill};
 use crate::agent::{self, Agent, Agents};
 use crate::http::Services;
-use crate::http::problem::Result;
+use crate::http::problem::{Problem, Result};
 use crate::ids::Digest;
 use crate::machine::volume::VolumeFile;
+use crate::text::decode;
 
 pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
@@ -40,22 +42,63 @@ async fn list_skills(
 pub(in crate::http) struct Source {
     /// Of a zip file, a SKILL.md, or a repository or folder on GitHub, in place of a body.
     url: Option<String>,
+    /// The name of the file or folder in the body. A skill that states no name is named after it.
+    name: Option<String>,
+    /// Answer with a report, which names what was left out, and not with a list of skills.
+    #[serde(default)]
+    report: bool,
 }
 
-/// Add the skills in a zip file, or one SKILL.md, to your library. None is enabled.
-#[utoipa::path(post, path = "/agents/{agent}/skills", params(("agent" = String, Path), Source), request_body(content_type = "application/octet-stream"), responses((status = 200, body = Vec<Skill>)))]
-pub(in crate::http) async fn add_skills(
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum AddedSkills {
+    List(Vec<Skill>),
+    Report(Report),
+}
+
+/// Add skills to your library. None is enabled.
+///
+/// The body is a zip file, a SKILL.md, or a `multipart/form-data` form with a folder's files. The good skills are added
+/// even if others are left out. Without `report`, the answer is then a 422 that names both.
+#[utoipa::path(post, path = "/agents/{agent}/skills", params(("agent" = String, Path), Source), request_body(content_type = "application/octet-stream"), responses((status = 200, body = AddedSkills)))]
+async fn add_skills(
     State(agents): State<Agents>,
     agent: Agent,
     Query(source): Query<Source>,
+    headers: HeaderMap,
     body: Body,
-) -> Result<Json<Vec<Skill>>> {
-    if let Some(url) = source.url {
-        return Ok(Json(agents.import_skills(&agent, &url).await?));
+) -> Result<Json<AddedSkills>> {
+    let wants_report = source.report;
+    let report = add(&agents, &agent, source, &headers, body).await?;
+    if wants_report {
+        return Ok(Json(AddedSkills::Report(report)));
     }
-    let upload =
-        axum::body::to_bytes(body, LARGEST_UPLOAD).await.map_err(|_| agent::Error::TooLarge(LARGEST_UPLOAD as u64))?;
-    Ok(Json(agents.add_skills(&agent, upload.into(), String::new()).await?))
+    if report.shortfall().is_some() {
+        let remarks = report.remarks().join("\n");
+        return Err(Problem::invalid(format!("only a part was taken in. {}\n{remarks}", report.words())));
+    }
+    Ok(Json(AddedSkills::List(report.added)))
+}
+
+pub(in crate::http) async fn add(
+    agents: &Agents,
+    agent: &Agent,
+    source: Source,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Report> {
+    if let Some(url) = source.url {
+        return Ok(agents.import_skills(agent, &url).await?);
+    }
+    let mut pieces = upload::pieces(headers, body, LARGEST_UPLOAD as u64);
+    let mut content = Vec::new();
+    while let Some(piece) = pieces.try_next().await.map_err(Problem::invalid)? {
+        if content.len() + piece.len() > LARGEST_UPLOAD {
+            return Err(agent::Error::TooLarge(LARGEST_UPLOAD as u64).into());
+        }
+        content.extend_from_slice(&piece);
+    }
+    Ok(agents.add_skills(agent, content, source.name.unwrap_or_default(), String::new()).await?)
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -70,8 +113,9 @@ pub struct SkillFile {
     pub path: String,
     pub size: u64,
     pub executable: bool,
-    /// One of these two is set.
+    /// Null if it is not text.
     pub text: Option<String>,
+    /// Its bytes, unless `text` has exactly those.
     pub base64: Option<String>,
 }
 
@@ -84,8 +128,10 @@ pub(in crate::http) async fn get_skill(
 ) -> Result<Json<WholeSkill>> {
     let (skill, files) = agents.skill(&agent, &name).await?;
     let file = |VolumeFile { path, is_executable, content }| {
-        let text = str::from_utf8(&content).ok().filter(|text| !text.contains('\0')).map(str::to_owned);
-        let base64 = text.is_none().then(|| BASE64_STANDARD.encode(&content));
+        // A file with a stray byte is shown all the same, so that it can be reviewed.
+        let text = (!content.contains(&0)).then(|| decode(&content, None).text.into_owned());
+        let is_exact = text.as_ref().is_some_and(|text| text.as_bytes() == content);
+        let base64 = (!is_exact).then(|| BASE64_STANDARD.encode(&content));
         SkillFile { path, size: content.len() as u64, executable: is_executable, text, base64 }
     };
     Ok(Json(WholeSkill { skill, files: files.into_iter().map(file).collect() }))

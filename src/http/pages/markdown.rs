@@ -1,6 +1,6 @@
 //! Markdown from a model, as HTML that can do nothing.
 //!
-//! HTML in the source becomes text, an image becomes a link to it, and a link must be to the web, to mail, to a phone, or to a page of Ingle's. Every tag
+//! HTML in the source becomes text, but for `<br>`, an image becomes a link to it, and a link must be to the web, to mail, to a phone, or to a page of Ingle's. Every tag
 //! in the result is then one that the renderer wrote itself, so there is nothing left to sanitise.
 
 use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html};
@@ -38,6 +38,10 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
         Event::Start(Tag::FootnoteDefinition(name)) => {
             vec![Event::Html("<div class=\"footnote\">".into()), Event::Text(format!("[{name}]").into())]
         }
+        // A table's cell has no other way to break a line.
+        Event::InlineHtml(tag) if matches!(tag.to_lowercase().as_str(), "<br>" | "<br/>" | "<br />") => {
+            vec![Event::HardBreak]
+        }
         Event::Html(text) | Event::InlineHtml(text) => vec![Event::Text(text)],
         Event::Start(Tag::HtmlBlock) => vec![Event::Html("<p class=\"literal\">".into())],
         Event::End(TagEnd::HtmlBlock) => vec![Event::End(TagEnd::Paragraph)],
@@ -56,12 +60,19 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
         Event::TaskListMarker(is_done) => {
             vec![Event::InlineHtml(format!("<span class=\"task\">{}</span> ", if is_done { "☑" } else { "☐" }).into())]
         }
-        Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. })
-            if !links.contains(&true) && page_of(&dest_url).is_some() =>
+        Event::Start(Tag::Link { ref dest_url, .. } | Tag::Image { ref dest_url, .. })
+            if !links.contains(&true) && page_of(dest_url).is_some() =>
         {
             links.push(true);
-            let Ok(href) = askama::filters::escape(page_of(&dest_url).unwrap_or_default(), askama::filters::Html);
-            vec![Event::InlineHtml(format!("<a href=\"{href}\">").into())]
+            let Ok(href) = askama::filters::escape(page_of(dest_url).unwrap_or_default(), askama::filters::Html);
+            let mut opening = vec![Event::InlineHtml(format!("<a href=\"{href}\">").into())];
+            // A picture in a note often has no words of its own to tap on.
+            if options.contains(Options::ENABLE_WIKILINKS)
+                && matches!(event, Event::Start(Tag::Image { link_type: LinkType::Inline, .. }))
+            {
+                opening.push(Event::Text("Image: ".into()));
+            }
+            opening
         }
         Event::Start(Tag::Link { link_type, dest_url, .. }) => open_link(
             &if link_type == LinkType::Email { format!("mailto:{dest_url}") } else { dest_url.to_string() },
@@ -148,6 +159,7 @@ mod tests {
             !render("`https://example.org` javascript://x.org\n```\nhttps://example.org\n```\nx[^1]\n\n[^1]: foot")
                 .contains("<a ")
         );
+        assert!(render("| a |\n|-|\n| 1<br>2<BR />3 |").contains("<td>1<br />\n2<br />\n3</td>"));
         assert!(render("| a |\n|--:|\n| 1 |").contains(r#"<td class="right">1"#));
     }
 

@@ -1,22 +1,24 @@
 //! An agent's skills, and the page on which one is read before it is enabled.
 
 use askama::Template;
-use axum::extract::{Path, State};
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Form, Router};
 
 use super::{Fields, page, rejected, words};
-use crate::agent::skills::Skill;
+use crate::agent::skills::{Report, Skill};
 use crate::agent::{Agent, Agents};
 use crate::http::Services;
-use crate::http::api::skills::{WholeSkill, add_skills, get_skill};
+use crate::http::api::skills::{Source, WholeSkill, add, get_skill};
 use crate::http::problem::{Problem, Result};
 
 pub fn routes() -> Router<Services> {
     Router::new()
         .route("/agents/{agent}/skills", get(list).post(import))
-        .route("/agents/{agent}/skill-uploads", post(add_skills))
+        .route("/agents/{agent}/skill-uploads", post(upload))
         .route("/agents/{agent}/skills/{skill}", get(review).post(act))
 }
 
@@ -34,15 +36,40 @@ async fn list(State(agents): State<Agents>, agent: Agent) -> Result<Response> {
 }
 
 async fn import(State(agents): State<Agents>, agent: Agent, Form(fields): Form<Fields>) -> Result<Response> {
-    let (list, typed) = (format!("{}/skills", words::agent_url(&agent.name)), fields.first("url").to_owned());
+    let typed = fields.first("url").to_owned();
     match agents.import_skills(&agent, &typed).await.map_err(Problem::from) {
-        Ok(added) if added.len() == 1 => {
-            Ok(Redirect::to(&format!("{list}/{}", words::encoded(&added[0].name))).into_response())
-        }
-        Ok(_) => Ok(Redirect::to(&list).into_response()),
+        Ok(report) => show_added(&agent, report),
         Err(Problem { status, detail }) => {
             rejected(status, &List { skills: agents.skills(&agent).await?, agent, typed, error: Some(detail) })
         }
+    }
+}
+
+async fn upload(
+    State(agents): State<Agents>,
+    agent: Agent,
+    Query(source): Query<Source>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    show_added(&agent, add(&agents, &agent, source, &headers, body).await?)
+}
+
+#[derive(Template)]
+#[template(path = "skills_report.html")]
+struct Added {
+    list_url: String,
+    report: Report,
+}
+
+/// A single skill about which there is nothing to say is opened for review.
+fn show_added(agent: &Agent, report: Report) -> Result<Response> {
+    let list_url = format!("{}/skills", words::agent_url(&agent.name));
+    match &report.added[..] {
+        [only] if report.remarks().is_empty() => {
+            Ok(Redirect::to(&format!("{list_url}/{}", words::encoded(&only.name))).into_response())
+        }
+        _ => page(&Added { list_url, report }),
     }
 }
 

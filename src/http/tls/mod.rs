@@ -186,7 +186,8 @@ impl Tls {
 
     fn load(&self) -> Result<()> {
         let read = |path: &PathBuf| {
-            std::fs::read_to_string(path).map_err(|error| format!("can't read {}: {error}", path.display()))
+            let bytes = std::fs::read(path).map_err(|error| format!("can't read {}: {error}", path.display()))?;
+            Ok::<_, String>(crate::text::decode(&bytes, None).text.into_owned())
         };
         match &self.source {
             Source::Files { certificate, key } => {

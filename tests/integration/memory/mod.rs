@@ -1,6 +1,7 @@
 //! Memories: their sync with machines, their timeline, search, forgetting, and moving them.
 
 mod forgetting;
+mod importing;
 mod moving;
 mod s3;
 mod searching;

@@ -74,7 +74,7 @@ async fn a_bundle_moves_a_memory_with_its_history_and_merges_into_one_that_has_i
 
     let foreign = "git init -q -b trunk foreign; cd foreign; echo x >.gitignore; echo d >d.md; cp /bin/true tool; git add .; git commit -qm Theirs; git bundle create -q ../foreign.bundle trunk";
     shell(&old, foreign).await.ok();
-    assert_has(new.import(&old.scratch().join("foreign.bundle")).await.stderr, "tool was left out");
+    assert_has(new.import(&old.scratch().join("foreign.bundle")).await.failure(), "tool was left out");
     assert_eq!(new.git("log --format= --name-only main | sort -u").await, "README.md\na.md\nb.md\nc.md\nd.md\n");
 
     let (head, bundle) = (new.get(MEMORY).await["head"].clone(), std::fs::read(first).unwrap());

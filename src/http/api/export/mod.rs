@@ -1,6 +1,6 @@
 //! An agent, or all that is a user's, as one zip file of open formats.
 
-mod archive;
+pub(super) mod archive;
 
 use std::io;
 

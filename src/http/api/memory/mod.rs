@@ -6,13 +6,14 @@ pub mod portage;
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::{Page, Paging};
-use crate::agent::{Agent, Agents};
+use super::{Page, Paging, hostile_file};
+use crate::agent::{Agent, Agents, Picture};
 use crate::auth::User;
 use crate::http::Services;
 use crate::http::problem::Result;
@@ -23,6 +24,7 @@ pub fn routes() -> OpenApiRouter<Services> {
         .routes(routes!(get_memory, change_memory))
         .routes(routes!(list_notes))
         .routes(routes!(get_note, save_note, remove_note))
+        .routes(routes!(get_memory_file))
         .routes(routes!(search_memory))
         .routes(routes!(tidy_memory))
         .merge(history::routes())
@@ -87,6 +89,13 @@ async fn list_notes(
 #[utoipa::path(get, path = "/agents/{agent}/memory/note", params(("agent" = String, Path), At), responses((status = 200, body = Note)))]
 async fn get_note(memory: Memory, Query(at): Query<At>) -> Result<Json<Note>> {
     Ok(Json(memory.note(at.path).await?))
+}
+
+/// Download a note or an attachment, byte for byte.
+#[utoipa::path(get, path = "/agents/{agent}/memory/file", params(("agent" = String, Path), At), responses((status = 200, content_type = "application/octet-stream")))]
+pub(in crate::http) async fn get_memory_file(memory: Memory, Query(at): Query<At>) -> Result<Response> {
+    let content = memory.file(at.path.clone()).await?;
+    Ok(hostile_file(at.path.name(), Picture::media_type_of(&content), content.into()))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -1,13 +1,13 @@
 //! Taking a memory elsewhere and bringing one in: bundles, imports and the remote.
 
-use std::io;
-
 use axum::body::Body;
-use axum::http::StatusCode;
+use axum::extract::Query;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use futures_util::TryStreamExt;
+use serde::Deserialize;
 use tokio_util::io::ReaderStream;
+use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -15,10 +15,10 @@ use super::{author, get_memory};
 use crate::agent::Agent;
 use crate::auth::User;
 use crate::http::Services;
-use crate::http::api::attachment;
+use crate::http::api::{attachment, upload};
 use crate::http::guard::Local;
 use crate::http::problem::Result;
-use crate::memory::{Memory, NewRemote, Outcome, Status};
+use crate::memory::{LARGEST_UPLOAD, Memory, NewRemote, Outcome, Status};
 
 pub fn routes() -> OpenApiRouter<Services> {
     OpenApiRouter::new()
@@ -38,11 +38,27 @@ pub(in crate::http) async fn export_memory(agent: Agent, memory: Memory) -> Resu
         .into_response())
 }
 
-/// Import a git bundle, or a zip file of notes, of up to 1 GiB.
-#[utoipa::path(post, path = "/agents/{agent}/memory/import", params(("agent" = String, Path)), request_body(content_type = "application/octet-stream"), responses((status = 200, body = Outcome)))]
-pub(in crate::http) async fn import_memory(user: User, memory: Memory, body: Body) -> Result<Json<Outcome>> {
-    let upload = memory.spool(body.into_data_stream().map_err(io::Error::other)).await?;
-    Ok(Json(memory.import(author(&user), upload).await?))
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(in crate::http) struct Upload {
+    /// The name of the file in the body. A single note needs one.
+    name: Option<String>,
+}
+
+/// Import notes, of up to 1 GiB.
+///
+/// The body is a git bundle, a zip file, a single note, or a `multipart/form-data` form with a folder's files. What was
+/// left out is in `refused`. If nothing can be kept, the answer is a 422.
+#[utoipa::path(post, path = "/agents/{agent}/memory/import", params(("agent" = String, Path), Upload), request_body(content_type = "application/octet-stream"), responses((status = 200, body = Outcome)))]
+pub(in crate::http) async fn import_memory(
+    user: User,
+    memory: Memory,
+    Query(about): Query<Upload>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Outcome>> {
+    let file = memory.spool(upload::pieces(&headers, body, LARGEST_UPLOAD)).await?;
+    Ok(Json(memory.import(author(&user), file, about.name).await?))
 }
 
 /// Keep a copy in an S3-compatible store. For admins, because the server dials its address.

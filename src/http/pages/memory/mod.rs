@@ -15,9 +15,10 @@ use super::{filled, markdown, page, rejected, words};
 use crate::agent::{Agent, Agents};
 use crate::auth::User;
 use crate::http::Services;
-use crate::http::api::memory::{At, Within, author};
+use crate::http::api::memory::{At, Within, author, get_memory_file};
 use crate::http::problem::{Problem, Result};
 use crate::memory::{self, Entry, Hit, Memory, MemoryPath, Note};
+use crate::upload::extension;
 
 const AT_ONCE: u32 = 100;
 
@@ -25,6 +26,7 @@ pub fn routes() -> Router<Services> {
     Router::new()
         .route("/agents/{agent}/memory", get(browse))
         .route("/agents/{agent}/memory/note", get(read))
+        .route("/agents/{agent}/memory/file", get(get_memory_file))
         .route("/agents/{agent}/memory/edit", get(edit).post(save))
         .merge(history::routes())
         .merge(settings::routes())
@@ -102,10 +104,17 @@ struct Read {
     note: Note,
 }
 
+impl Read {
+    /// Whether it is a picture of a kind that every browser shows.
+    fn is_picture(&self) -> bool {
+        matches!(extension(self.note.path.as_str()).as_str(), "gif" | "jpeg" | "jpg" | "png" | "webp")
+    }
+}
+
 async fn read(agent: Agent, memory: Memory, Query(at): Query<At>) -> Result<Response> {
     let (urls, note) = (Urls::of(&agent), memory.note(at.path).await?);
     let (fields, body) = note.parts();
-    let body = markdown::render_note(body, |target| note.links.get(target).map(|path| urls.to("/note", path)));
+    let body = markdown::render_note(&body, |target| note.links.get(target).map(|path| urls.to("/note", path)));
     page(&Read { urls, fields, body, note })
 }
 
@@ -136,6 +145,7 @@ async fn edit(agent: Agent, memory: Memory, Query(within): Query<Within>) -> Res
         None => Ok(None),
     };
     let draft = match found {
+        Ok(Some(note)) if note.is_attachment => return Err(Problem::invalid("an attachment can't be edited here")),
         Ok(Some(Note { path, text, base, .. })) => {
             Draft { path: path.to_string(), text, base, is_new: false, remove: false }
         }

@@ -2,8 +2,8 @@
 
 use askama::Template;
 use axum::body::Body;
-use axum::extract::State;
-use axum::http::StatusCode;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Form, Router};
@@ -128,6 +128,8 @@ struct Report {
     urls: Urls,
     title: &'static str,
     words: String,
+    /// How much is missing, if it is not a success.
+    shortfall: Option<String>,
     heading: &'static str,
     remarks: Vec<String>,
     offers_to_forget: bool,
@@ -138,14 +140,22 @@ fn imported(agent: &Agent, title: &'static str, outcome: &Outcome) -> Result<Res
         urls: Urls::of(agent),
         title,
         words: outcome.words(),
+        shortfall: outcome.shortfall(),
         heading: "To know",
         remarks: outcome.remarks(),
         offers_to_forget: false,
     })
 }
 
-async fn import(user: User, agent: Agent, memory: Memory, body: Body) -> Result<Response> {
-    imported(&agent, "Imported", &portage::import_memory(user, memory, body).await?.0)
+async fn import(
+    user: User,
+    agent: Agent,
+    memory: Memory,
+    about: Query<portage::Upload>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    imported(&agent, "Imported", &portage::import_memory(user, memory, about, headers, body).await?.0)
 }
 
 async fn forget(State(agents): State<Agents>, agent: Agent, Form(what): Form<ToForget>) -> Result<Response> {
@@ -154,6 +164,7 @@ async fn forget(State(agents): State<Agents>, agent: Agent, Form(what): Form<ToF
         urls: Urls::of(&agent),
         title: "Forgotten",
         words: forgotten.words(),
+        shortfall: None,
         heading: "It may still be in",
         remarks: forgotten.out_of_reach,
         offers_to_forget: true,
