@@ -119,6 +119,12 @@ pub struct Packed {
     checksum: u32,
 }
 
+impl Packed {
+    pub fn is_in_inner_zip(&self) -> bool {
+        self.level > 1
+    }
+}
+
 #[derive(Debug)]
 pub enum ReadError {
     /// The file is larger than the caller allows.

@@ -107,10 +107,10 @@ impl Collection {
 
         let wanted = archive.files.iter().filter(|(path, file)| (is_manifest(path) || file.is_link) && is_wanted(path));
         let mut candidates: Vec<_> = wanted.map(|(path, file)| (path.clone(), *file)).collect();
-        // A skill comes before what is inside it, and before the copies that are kept in hidden folders for other apps.
-        candidates.sort_by_cached_key(|(path, _)| {
+        // A skill comes before what is inside it, and before its copies in hidden folders and zip files, which may be old.
+        candidates.sort_by_cached_key(|(path, file)| {
             let is_hidden = path.split('/').any(|part| part.starts_with('.'));
-            (is_hidden, path.matches('/').count(), !is_manifest(path))
+            (file.is_in_inner_zip(), is_hidden, path.matches('/').count(), !is_manifest(path))
         });
 
         let mut taken_folders = HashSet::new();

@@ -24,7 +24,8 @@ impl Manifest {
     pub fn parse(text: &str, folder_name: &str) -> Result<Self, Invalid> {
         let (matter, body) = split(text).unwrap_or(("", text));
         let stated_name = field(matter, "name").unwrap_or_default();
-        // A name has no use for `#`, so there it starts a comment.
+        // A name is one line, and has no use for `#`, so there it starts a comment.
+        let stated_name = stated_name.trim().lines().next().unwrap_or_default();
         let stated_name = stated_name.split(" #").next().unwrap_or_default();
         let heading = body.lines().find_map(|line| line.strip_prefix("# ")).unwrap_or_default();
         let Some(name) = [stated_name, folder_name, heading].into_iter().map(as_name).find(|name| !name.is_empty())
@@ -210,6 +211,7 @@ mod tests {
             ("Moon Phases", "moon-phases"),
             ("http_mcp:Headers", "http-mcp-headers"),
             ("../a", "a"),
+            ("a\nsome stray line", "a"),
             ("Cafe\u{301}", "café"),
             ("", "folder"),
         ] {
