@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::model::{KEY, Model, SERVERS, Step, bash, call, refuse, say};
+use crate::support::model::dialects::SERVERS;
+use crate::support::model::{KEY, Model, Step, bash, call, refuse, say};
 use crate::support::*;
 
 async fn add_as(server: &Server, model: &Model, name: &str, preset: Option<&str>, plays: &str) {

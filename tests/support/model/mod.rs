@@ -4,7 +4,7 @@
 //! `old` takes only older parameters, `blind` takes no images, and `small` has a window of [`SMALL_WINDOW`] bytes.
 //! `coder` is for third parties' harnesses, which use more of each format than these rules know, and checks nothing.
 
-mod dialects;
+pub mod dialects;
 mod rules;
 mod streams;
 
@@ -22,8 +22,6 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-
-pub use self::dialects::SERVERS;
 
 pub const KINDS: [&str; 3] = ["anthropic", "openai-chat", "openai-responses"];
 pub const KEY: &str = "sk-canary-5f2b91c07d3e";
