@@ -153,7 +153,7 @@ impl Pump {
 }
 
 fn deliver(mut message: Vec<u8>, calls: &Mutex<Calls>, on_event: &mut impl FnMut(Event)) {
-    mend_surrogates(&mut message);
+    crate::text::mend_surrogates(&mut message);
     match serde_json::from_str(&String::from_utf8_lossy(&message)) {
         Ok(Message { id: Some(id), result, error, .. }) => {
             let reply = result.ok_or_else(|| text(&error.unwrap_or_default()["message"]).to_owned());
@@ -163,32 +163,5 @@ fn deliver(mut message: Vec<u8>, calls: &Mutex<Calls>, on_event: &mut impl FnMut
             on_event(Event { session, method, params });
         }
         _ => {}
-    }
-}
-
-/// A page's text can hold half of an emoji, which Chromium passes on and which is not valid JSON.
-fn mend_surrogates(json: &mut [u8]) {
-    let unit = |json: &[u8], at: usize| {
-        u16::from_str_radix(str::from_utf8(json.get(at..at + 6)?.strip_prefix(b"\\u")?).ok()?, 16).ok()
-    };
-    let mut at = 0;
-    while let Some(found) = json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
-        at += found;
-        match (unit(json, at), unit(json, at + 6)) {
-            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => at += 6,
-            (Some(0xd800..0xe000), _) => json[at + 2..at + 6].copy_from_slice(b"fffd"),
-            _ => {}
-        }
-        at += 2;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn half_an_emoji_does_not_spoil_a_message() {
-        let mut json = br#""\ud83d\ude00 \ud83d \ude00 \\ud83d""#.to_vec();
-        super::mend_surrogates(&mut json);
-        assert_eq!(serde_json::from_slice::<String>(&json).unwrap(), "😀 \u{fffd} \u{fffd} \\ud83d");
     }
 }

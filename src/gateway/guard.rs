@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::select_ok;
+use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 
@@ -54,7 +55,13 @@ impl Network for SystemNetwork {
 
     async fn dial(&self, address: SocketAddr) -> io::Result<TcpStream> {
         let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true).map(|()| stream)
+        stream.set_nodelay(true)?;
+        // A host that has lost power sends no word of it. This ends such a connection after a minute of silence.
+        setsockopt(&stream, sockopt::KeepAlive, &true)?;
+        setsockopt(&stream, sockopt::TcpKeepIdle, &30)?;
+        setsockopt(&stream, sockopt::TcpKeepInterval, &10)?;
+        setsockopt(&stream, sockopt::TcpKeepCount, &3)?;
+        Ok(stream)
     }
 }
 

@@ -198,13 +198,14 @@ impl Memory {
         let s3 = remote.connect(&self.parts().vault)?;
         let there = remote.commits(&s3).await?;
         let unknown: Vec<_> = there.iter().filter(|commit| !remote.own.contains(commit)).cloned().collect();
+        let all = there.clone();
         let compare = self.with(move |open| {
             let head = open.repo.head()?.commit;
             let is_behind =
                 |commit: &String| commit.parse().is_ok_and(|commit| open.repo.merge_base(head, commit) == Some(commit));
-            Ok((head.to_string(), unknown.iter().all(is_behind)))
+            Ok((head.to_string(), unknown.iter().all(is_behind), !all.iter().all(is_behind)))
         });
-        let (mut head, is_ours) = compare.await?;
+        let (mut head, is_ours, was_rewritten) = compare.await?;
         if !is_ours {
             let why = "the remote has a history that this memory lacks, so nothing is sent. Restore from it, or choose another prefix";
             return Err(Error::Remote(why.to_owned()));
@@ -220,11 +221,17 @@ impl Memory {
         s3.put_text(&head_key, BRANCH).await?;
         let mut keeps_versions = false;
         for old in there.iter().filter(|old| **old != head) {
-            keeps_versions |= s3.delete(&remote.key(old)).await? == Deleted::OnlyHidden;
+            let key = remote.key(old);
+            if s3.delete(&key).await? == Deleted::OnlyHidden {
+                keeps_versions = true;
+                s3.delete_old_versions(&key, |other| other == key).await;
+            }
+        }
+        if keeps_versions && was_rewritten {
+            // Any earlier bundle may have the note that has been forgotten.
+            s3.delete_old_versions(&format!("{}/{BRANCH}/", remote.prefix), |key| key.ends_with(".bundle")).await;
         }
         if keeps_versions {
-            // Any earlier bundle may have a note that has since been forgotten.
-            s3.delete_old_versions(&format!("{}/{BRANCH}/", remote.prefix), |key| key.ends_with(".bundle")).await;
             s3.delete_old_versions(&head_key, |key| key == head_key).await;
         }
         self.change_remote(move |remote| (remote.own, remote.replicated_at) = (vec![head], Some(Time::now()))).await

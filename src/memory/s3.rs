@@ -167,7 +167,8 @@ impl S3 {
         // A marker goes only after all that it hides. Otherwise an old version would be the current one again.
         let versions =
             page.versions.iter().filter(|one| page.is_old(one)).map(|one| (one.key.as_str(), one.id.as_str()));
-        let markers = page.markers.iter().filter(|one| Some(&one.key) != next_key);
+        // MinIO adds a suffix of its own to the key at which the next page starts.
+        let markers = page.markers.iter().filter(|one| !next_key.is_some_and(|next| next.starts_with(&one.key)));
         let mut old: Vec<_> = versions.chain(markers.map(|one| (one.key.as_str(), one.id.as_str()))).collect();
         old.retain(|(key, _)| is_meant(key));
         for &(key, id) in &old {

@@ -13,6 +13,7 @@ use super::events::Events;
 use super::failure::{Cause, Failure};
 use super::wire::{Decoder, Emit};
 use super::{Error, ExtraHeaders, Kind, Provider};
+use crate::text::with_mended_surrogates;
 
 /// Far more than the longest real reply, at some 250 bytes for each token.
 const STREAM_LIMIT: usize = 128 << 20;
@@ -204,9 +205,9 @@ pub async fn pump(mut response: Response, decoder: &mut dyn Decoder, emit: Emit<
         if received > STREAM_LIMIT {
             return Err(Failure::new(Cause::Rejected, "its reply does not end"));
         }
-        events.feed(&piece).into_iter().try_for_each(&mut decode)?;
+        events.feed(&piece).into_iter().map(with_mended_surrogates).try_for_each(&mut decode)?;
     }
-    events.finish().into_iter().try_for_each(decode)
+    events.finish().into_iter().map(with_mended_surrogates).try_for_each(decode)
 }
 
 fn is_keep_alive(data: &str) -> bool {

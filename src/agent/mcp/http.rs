@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, LOCATION, USER_AGENT};
@@ -23,6 +23,7 @@ use super::failure::Fault;
 use crate::gateway::{Outlet, REFUSAL_HEADER};
 use crate::ids::one_line;
 use crate::sys::lock;
+use crate::text::with_mended_surrogates;
 
 pub const EVENT_STREAM: &str = "text/event-stream";
 pub const MOST_REDIRECTS: usize = 5;
@@ -135,7 +136,10 @@ impl Http {
             }
             Ok(piece)
         });
-        SseStream::from_bytes_stream(pieces).inspect(move |_| bytes_since_event.store(0, Ordering::Relaxed)).boxed()
+        SseStream::from_bytes_stream(pieces)
+            .inspect(move |_| bytes_since_event.store(0, Ordering::Relaxed))
+            .map_ok(|event| Sse { data: event.data.map(with_mended_surrogates), ..event })
+            .boxed()
     }
 }
 

@@ -52,9 +52,20 @@ pub async fn start(
         let (input, mut output) = tokio::io::split(jobs_end);
         let mut follower = machines.follow(&machine, &job, 0).idle();
         let copy_output = async {
+            // Lines are passed on whole, so that each can be mended.
+            let mut held = Vec::new();
             loop {
                 match follower.next().await {
-                    Ok(JobEvent::Output(Stream::Main, bytes)) if output.write_all(&bytes).await.is_ok() => {}
+                    Ok(JobEvent::Output(Stream::Main, bytes)) => {
+                        let whole_lines = memchr::memrchr(b'\n', &bytes).map_or(0, |at| held.len() + at + 1);
+                        held.extend_from_slice(&bytes);
+                        let end = if held.len() > LONGEST_MESSAGE { held.len() } else { whole_lines };
+                        crate::text::mend_surrogates(&mut held[..end]);
+                        if output.write_all(&held[..end]).await.is_err() {
+                            break;
+                        }
+                        held.drain(..end);
+                    }
                     Ok(JobEvent::Output(Stream::Stderr, bytes)) => lock(&stderr).push(&bytes),
                     _ => break,
                 }

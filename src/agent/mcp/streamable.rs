@@ -70,7 +70,8 @@ impl Requests {
             // The answer will come on the session's own stream.
             return Ok(StreamableHttpPostResponse::Accepted);
         }
-        let body = read_body(response, LONGEST_MESSAGE).await?;
+        let mut body = read_body(response, LONGEST_MESSAGE).await?.to_vec();
+        crate::text::mend_surrogates(&mut body);
         let Ok(Value::Object(mut answer)) = serde_json::from_slice(&body) else { return Err(Fault::NotMcp) };
         // Whatever id it has, the body can only be the answer to this request.
         answer.insert("id".to_owned(), json!(request.id));
