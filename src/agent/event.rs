@@ -65,6 +65,14 @@ pub enum Body {
     Skills {
         list: String,
     },
+    /// And the user's time zone.
+    TimeZone {
+        name: String,
+    },
+    /// And the notes that the system prompt quotes.
+    Notes {
+        text: String,
+    },
     Trim(Trim),
     /// The model is asked to save to memory and to sum up. Until that is done, it is shown nothing that is new.
     Compacting,

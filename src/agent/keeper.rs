@@ -33,7 +33,11 @@ impl Keeper for Agents {
 
     async fn grant(&self, machine: &MachineId) -> Option<Grant> {
         let agent = self.with_machine(machine).await?;
-        Some(Grant { account: agent.account(), models: agent.model.into_iter().chain(agent.powers.models).collect() })
+        Some(Grant {
+            account: agent.account(),
+            time_zone: agent.time_zone_name(),
+            models: agent.model.into_iter().chain(agent.powers.models).collect(),
+        })
     }
 
     async fn serve_tools(&self, machine: &MachineId, line: &mut Line) {

@@ -70,6 +70,12 @@ pub struct Beginning {
     /// And the list of its skills.
     #[serde(default)]
     pub skills: String,
+    /// And the notes that it quotes, without the timeline.
+    #[serde(default)]
+    pub notes: String,
+    /// The name of the user's time zone.
+    #[serde(default)]
+    pub time_zone: String,
 }
 
 const SELECT: &str =

@@ -164,6 +164,8 @@ struct Shared {
     installs: harness::Installs,
     public_url: String,
     patience: Patience,
+    /// Held while an agent is edited.
+    edits: tokio::sync::Mutex<()>,
     tasks: TaskTracker,
     closing: CancellationToken,
 }
@@ -200,6 +202,7 @@ impl Agents {
             installs: Default::default(),
             public_url,
             patience,
+            edits: Default::default(),
             tasks,
             closing,
         }));
@@ -209,6 +212,9 @@ impl Agents {
         agents.recover().await?;
         agents.withdraw_takeovers().await?;
         agents.watch_jobs_again(None).await?;
+        for machine in agents.0.store.read(|db| crate::machine::record::kept_awake(db)).await? {
+            drop(agents.0.machines.wake(&machine));
+        }
         Ok(agents)
     }
 

@@ -8,9 +8,21 @@ pub const FOR_A_HARNESS: &str = include_str!("../../assets/harness-instructions.
 
 impl Agents {
     pub(super) async fn beginning(&self, agent: &Agent) -> Result<Beginning, Error> {
+        // Read first: a note that changes in between is then told again, and not missed.
+        let notes = self.main_notes(agent).await.unwrap_or_default();
         let system = self.system_prompt(agent, include_str!("../../assets/system-prompt.md")).await?;
-        let (instructions, skills) = (agent.instructions.clone(), agent.skills.clone());
-        Ok(Beginning { preamble: Preamble { system, tools: tools::specs() }, instructions, skills })
+        Ok(Beginning {
+            preamble: Preamble { system, tools: tools::specs() },
+            instructions: agent.instructions.clone(),
+            skills: agent.skills.clone(),
+            notes,
+            time_zone: agent.time_zone_name(),
+        })
+    }
+
+    /// `None` if the memory can't be read, which must not stop the user from talking to the agent.
+    pub(super) async fn main_notes(&self, agent: &Agent) -> Option<String> {
+        self.memory(agent).main_notes().await.inspect_err(|error| tracing::error!(agent = %agent.name, "{error}")).ok()
     }
 
     /// `opening` is followed by the agent's skills, the core of its memory and its instructions.

@@ -79,6 +79,10 @@ impl Agent {
         zone_or_host(self.time_zone.as_deref())
     }
 
+    pub(super) fn time_zone_name(&self) -> String {
+        self.time_zone().iana_name().unwrap_or("UTC").to_owned()
+    }
+
     pub fn account(&self) -> Account {
         Account { owner: self.owner.clone(), agent: self.id.clone() }
     }
@@ -201,7 +205,11 @@ impl Agents {
         Ok(agent)
     }
 
-    pub async fn update(&self, mut agent: Agent, changes: Changes) -> Result<Agent, Error> {
+    pub async fn update(&self, agent: Agent, changes: Changes) -> Result<Agent, Error> {
+        // Each edit starts from what the one before it has left, or one of two that came together would be lost.
+        let _editing = self.0.edits.lock().await;
+        let id = agent.id.clone();
+        let mut agent = self.0.store.read(move |db| get(db, &id)).await?.unwrap_or(agent);
         self.check(&agent.owner, &changes).await?;
         let before = self.0.machines.status(&agent.machine).await?.settings;
         let settings = before.with(&changes.machine)?;

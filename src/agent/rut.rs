@@ -1,11 +1,12 @@
 //! Noticing a turn that goes round in circles, or on for too long. It is first told so, and then paused. Pure.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use super::approval::Question;
 use super::event::{Body, Compaction, Event, Seq};
 use super::wake::{Waker, Woken};
+use crate::model::Part;
 
 const HINT_AT: usize = 4;
 const PAUSE_AT: usize = 8;
@@ -39,6 +40,30 @@ struct Step<'a> {
     calls: Vec<(&'a str, &'a str)>,
     /// In the same order.
     results: Vec<&'a str>,
+}
+
+/// A model can also loop inside one reply, until it runs out of tokens. A call that it has made that often is kept only
+/// once. Returns how often the most repeated was made, if any was removed.
+pub fn remove_repeated_calls(parts: &mut Vec<Part>) -> Option<usize> {
+    let key = |part: &Part| match part {
+        Part::Call(call) => Some((call.name.clone(), call.arguments.clone())),
+        _ => None,
+    };
+    let mut counts = HashMap::<_, usize>::new();
+    for call in parts.iter().filter_map(key) {
+        *counts.entry(call).or_default() += 1;
+    }
+    let mut kept = HashSet::new();
+    parts.retain(|part| key(part).is_none_or(|call| counts[&call] < HINT_AT || kept.insert(call)));
+    counts.into_values().max().filter(|most| *most >= HINT_AT)
+}
+
+pub fn hint_of_repeats(count: usize) -> String {
+    format!("[You made the same call {count} times in one reply. It was run only once.]")
+}
+
+pub fn pause_for_repeats(count: usize) -> Option<Question> {
+    (count >= PAUSE_AT).then(|| Question::GoOn { reason: format!("making the same call {count} times") })
 }
 
 /// It need not be the same in the next version. It is 0 for nothing.
@@ -107,10 +132,9 @@ impl<'a> Track<'a> {
 
     pub fn remedy(&self, most_steps: u32) -> Option<Remedy> {
         let (repeats, steps) = (self.repeats(), self.steps);
-        let pause = |reason| Some(Remedy::Pause(Question::GoOn { reason }));
         match () {
-            () if repeats >= PAUSE_AT => pause(format!("making the same call {repeats} times")),
-            () if steps >= most_steps => pause(format!("{steps} steps")),
+            () if repeats >= PAUSE_AT => pause_for_repeats(repeats).map(Remedy::Pause),
+            () if steps >= most_steps => Some(Remedy::Pause(Question::GoOn { reason: format!("{steps} steps") })),
             () if repeats >= HINT_AT && !self.hints.contains(&REPEATING) => Some(Remedy::Hint(REPEATING)),
             () if steps >= most_steps - (most_steps / 5).clamp(1, 10) && !self.hints.contains(&LONG) => {
                 Some(Remedy::Hint(LONG))
@@ -124,7 +148,6 @@ impl<'a> Track<'a> {
 mod tests {
     use super::*;
     use crate::agent::event::examples::*;
-    use crate::model::Part;
 
     /// The step after which each remedy comes, up to the first pause.
     fn remedies(most_steps: u32, step: impl Fn(u32) -> (String, String)) -> Vec<(u32, bool)> {

@@ -156,6 +156,8 @@ impl<'a> Loose<'a> {
                 Body::Notice { text } if text == NO_MODEL => loose.last_notice = *seq,
                 Body::Instructions { .. }
                 | Body::Skills { .. }
+                | Body::TimeZone { .. }
+                | Body::Notes { .. }
                 | Body::Hint { .. }
                 | Body::Plan { .. }
                 | Body::WentWithout { .. }

@@ -90,10 +90,17 @@ impl Woken {
     }
 }
 
+/// Whether a reply says [`NOTHING`], however it is dressed up. Any word that could be news makes it a report.
 pub(super) fn is_nothing(reply: &str) -> bool {
-    let letters =
-        |text: &str| text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect::<String>();
-    reply.len() < 40 && letters(reply) == letters(NOTHING)
+    const DRESSING: &str = "all and at checked clear everything far fine for have i is looks moment new normal now ok okay \
+        quiet right run s so status the there this time today unchanged ve well";
+    if reply.len() > 300 {
+        return false;
+    }
+    let reply = reply.to_lowercase().replace("no changes", "").replace("no change", "");
+    let mut words: Vec<_> = reply.split(|c: char| !c.is_alphanumeric()).collect();
+    words.retain(|word| !word.is_empty() && !DRESSING.split(' ').any(|dressing| dressing == *word));
+    words == ["nothing", "to", "report"]
 }
 
 /// Whether a turn that went well can go unannounced. `events` are its own.
@@ -209,4 +216,28 @@ pub fn backlog(db: &Connection, id: &ConversationId) -> Result<u32> {
 /// Puts a word of Ingle's in a conversation, and pushes it.
 pub fn announce(db: &Connection, id: &ConversationId, text: String) -> Result<()> {
     log::note(db, id, Body::Notified { text })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_nothing;
+
+    #[test]
+    fn a_dressed_up_nothing_is_quiet_and_any_news_is_not() {
+        for reply in [
+            "**Nothing to report.** 👍",
+            "There's nothing new to report today.",
+            "I checked: no changes. Nothing to report.",
+        ] {
+            assert!(is_nothing(reply), "{reply}");
+        }
+        for reply in [
+            "It changed. Nothing else to report.",
+            "Nothing to report, but the disk is full.",
+            "Now 5. Nothing to report",
+            "",
+        ] {
+            assert!(!is_nothing(reply), "{reply}");
+        }
+    }
 }

@@ -56,7 +56,8 @@ impl Gateway {
             ));
         }
         let grant = self.keeper().grant(&boot.machine).await.filter(|grant| !grant.models.is_empty());
-        let Grant { account, models } = grant.ok_or((StatusCode::FORBIDDEN, "this agent has no model".to_owned()))?;
+        let Grant { account, models, .. } =
+            grant.ok_or((StatusCode::FORBIDDEN, "this agent has no model".to_owned()))?;
         if (&head.method, head.uri.path()) == (&Method::GET, "/v1/models") {
             let data: Value =
                 models.iter().map(|model| json!({"id": model.model(), "object": "model", "type": "model"})).collect();

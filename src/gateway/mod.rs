@@ -95,6 +95,8 @@ pub struct Waiting {
 pub struct Grant {
     pub account: Account,
     pub models: Vec<ModelRef>,
+    /// The name of the payer's time zone.
+    pub time_zone: String,
 }
 
 /// Whoever the machines belong to.

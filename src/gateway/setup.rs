@@ -30,15 +30,16 @@ impl Gateway {
         let mut env: Env = CA_VARIABLES.map(|name| (name.to_owned(), CA_BUNDLE.to_owned())).into();
         env.extend(secrets.iter().map(|secret| (secret.name.to_string(), secret.placeholder.clone())));
         env.extend(git_credentials(&secrets));
-        self.add_inference(boot, &mut env).await;
+        self.add_grant(boot, &mut env).await;
 
         let mut certificates = self.authority().await?.certificate.clone();
         certificates.extend(rules.into_iter().filter_map(|rule| rule.ca));
         Ok(Setup { env, certificates })
     }
 
-    async fn add_inference(&self, boot: &Boot, env: &mut Env) {
+    async fn add_grant(&self, boot: &Boot, env: &mut Env) {
         let Some(grant) = self.keeper().grant(&boot.machine).await else { return };
+        env.entry("TZ".to_owned()).or_insert(grant.time_zone);
         let Some(model) = grant.models.first() else { return };
         let Ok(provider) = self.0.models.provider(&grant.account.owner, model.provider()).await else { return };
         let (maker, path) = if provider.kind == Kind::Anthropic { ("ANTHROPIC", "") } else { ("OPENAI", "/v1") };

@@ -58,6 +58,12 @@ pub fn ids(db: &Connection) -> Result<Vec<MachineId>> {
     db.all("SELECT id FROM machines", [], value)
 }
 
+pub fn kept_awake(db: &Connection) -> Result<Vec<MachineId>> {
+    let sql = "SELECT machines.id FROM machines JOIN users ON users.id = owner_id
+        WHERE settings ->> 'keep_awake' AND image IS NOT NULL AND NOT is_disabled";
+    db.all(sql, [], value)
+}
+
 pub(super) fn images(db: &Connection) -> Result<Vec<ImageId>> {
     db.all("SELECT DISTINCT image FROM machines WHERE image IS NOT NULL", [], value)
 }

@@ -23,20 +23,38 @@ impl Memory {
         if !self.repo_path().exists() {
             return Ok(String::new());
         }
-        self.with(|open| Ok(core(&open.repo)?)).await
+        self.with(|open| {
+            let mut core = main_notes(&open.repo)?;
+            add_timeline(&open.repo, &mut core)?;
+            Ok(core)
+        })
+        .await
+    }
+
+    /// The core without the timeline, which changes at every turn.
+    pub async fn main_notes(&self) -> Result<String> {
+        if !self.repo_path().exists() {
+            return Ok(String::new());
+        }
+        self.with(|open| Ok(main_notes(&open.repo)?)).await
     }
 }
 
-fn core(repo: &Repo) -> io::Result<String> {
+fn add_timeline(repo: &Repo, core: &mut String) -> io::Result<()> {
     let notes = repo.reader(repo.head()?.tree);
     let latest = |level: &str, count: usize| {
         notes.files_under(level).map(|mut all| all.split_off(all.len().saturating_sub(count)))
     };
+    let files = [latest("timeline/daily", 1)?, latest("timeline/raw", 3)?].concat();
+    add(repo, &files, PROFILE + PREFERENCES + ACTIVE + TIMELINE, core)
+}
+
+fn main_notes(repo: &Repo) -> io::Result<String> {
+    let notes = repo.reader(repo.head()?.tree);
     let parts = [
         (notes.file("profile.md")?.map(|id| ("profile.md".to_owned(), id)).into_iter().collect(), PROFILE),
         (notes.files_under("knowledge/preferences")?, PREFERENCES),
         (notes.files_under("workstreams/active")?, ACTIVE),
-        ([latest("timeline/daily", 1)?, latest("timeline/raw", 3)?].concat(), TIMELINE),
     ];
     let (mut core, mut limit) = (String::new(), 0);
     for (files, share) in parts {

@@ -194,3 +194,36 @@ async fn deleting_an_agent_in_mid_turn_leaves_nothing_of_it() {
     assert_eq!(server.cli(&["agent", "list", "--json"]).await.json(), json!([]));
     assert_eq!((folder.exists(), server.descendants().len()), (false, 1));
 }
+
+#[tokio::test]
+async fn the_model_has_the_users_time_and_the_notes_as_they_now_are() {
+    let (server, model) = Server::new().at("2027-01-11T02:30:00Z").and_model("anthropic").await;
+    model.improvise(|_| say("Yes.").thinking("The signature of this covers all before it"));
+    server.cli(&["user", "set", "--time-zone", "America/Chicago"]).await.ok();
+    server.write_note("profile.md", "Lives in Leeds.").await;
+    let (conversation, _) = server.turn("Hello").await;
+    assert_has(model.last_request(), "Sunday, 10 January 2027, at 20:3");
+    assert_eq!(server.sh("date +%z -d 2027-01-11").await.ok(), "-0600\n");
+
+    server.cli(&["user", "set", "--time-zone", "Asia/Tokyo"]).await.ok();
+    server.write_note("profile.md", "Lives in York.").await;
+    for text in ["Where do I live?", "And when?"] {
+        assert_eq!(server.next_turn(&conversation, text).await.reply(), "Yes.");
+    }
+    assert_has(model.last_request(), "Monday, 11 January 2027, at 11:3");
+    assert_eq!(model.last_request().matches("Lives in York").count(), 1);
+}
+
+#[tokio::test]
+async fn edits_of_an_agent_at_one_moment_all_hold_and_one_that_is_kept_awake_comes_back() {
+    let mut server = Server::with_agent().await;
+    let edits =
+        [json!({"instructions": "Be brief"}), json!({"max_steps": 7}), json!({"machine": {"keep_awake": true}})];
+    futures_util::future::join_all(edits.map(|edit| server.set(edit))).await;
+    let agent = server.get("/agents/ada").await;
+    assert_eq!((&agent["instructions"], &agent["max_steps"]), (&json!("Be brief"), &json!(7)));
+
+    server.sh("true").await.ok();
+    server.restart(nix::sys::signal::Signal::SIGTERM).await;
+    until("it runs again", async || server.machine().await["state"] == "running").await;
+}

@@ -40,9 +40,10 @@ async fn a_page_is_fetched_as_text_under_the_same_policy_at_each_redirect() {
     let text = fetch(redirected).await.ok();
     assert!(
         text.starts_with("Title: Tea\n\n# Brewing\n\nUse [water](https://b.example.com/files/water).")
-            && text.ends_with("--offset 15000.]\n"),
+            && text.ends_with("Wait.\n"),
         "{text}"
     );
+    assert!(fetch("b.example.com/files/tea.html --limit 15000").await.ok().ends_with("--offset 15000.]\n"));
     assert!(fetch("b.example.com/files/tea.html --offset 15000").await.ok().ends_with("Wait.\n"));
 
     assert_has(

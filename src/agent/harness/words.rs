@@ -27,7 +27,7 @@ pub fn command<'a>(events: &'a [Event], open: &[Seq], offered: &[Command]) -> Op
 }
 
 /// Of the events that come after `read`. `open` are the messages that no turn has settled.
-pub fn prompt(events: &[Event], read: Seq, open: &[Seq], progress: &Progress) -> String {
+pub fn prompt(events: &[Event], read: Seq, open: &[Seq], progress: &Progress, time_zone: &str) -> String {
     let was_interrupted = progress.was_interrupted;
     let is_retry = events.iter().any(|event| open.contains(&event.seq) && matches!(event.body, Body::Resume { .. }));
     let is_news = |event: &&Event| match &event.body {
@@ -50,7 +50,7 @@ pub fn prompt(events: &[Event], read: Seq, open: &[Seq], progress: &Progress) ->
             question.words()
         ),
     });
-    match context::messages(&news, &HashMap::new()).pop() {
+    match context::messages(&news, &HashMap::new(), time_zone).pop() {
         Some(Message::User(text, _)) if was_interrupted => {
             format!("{INTERRUPTED}{}\n\n{text}", decided.unwrap_or_default())
         }

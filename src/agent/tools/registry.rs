@@ -135,7 +135,7 @@ static GENERAL: [Tool; 20] = [
         parameters: &[
             required("url", Kind::Text, "An http or https address"),
             optional("offset", Kind::Integer, "Start this many bytes into the text"),
-            optional("limit", Kind::Integer, "Print at most this many bytes. Default 15000"),
+            optional("limit", Kind::Integer, "Print at most this many bytes. The default is all"),
             optional("raw", Kind::Flag, "Print the HTML itself"),
         ],
         work: Work::Host(|caller, arguments| Box::pin(web::fetch(caller.agents, caller.agent, arguments))),

@@ -47,7 +47,7 @@ pub async fn fetch(agents: &Agents, agent: &Agent, arguments: Value) -> Result<S
     }
     let text = text?;
     let start = text.floor_char_boundary(offset);
-    let end = text.floor_char_boundary(start.saturating_add(limit.unwrap_or(excerpt::LIMIT - 1000).max(4)));
+    let end = text.floor_char_boundary(start.saturating_add(limit.unwrap_or(usize::MAX).max(4)));
     Ok(match &text[start..end] {
         part if end < text.len() => {
             format!("{part}\n[There are {} bytes more. Read on with --offset {end}.]", text.len() - end)

@@ -3,7 +3,7 @@
 use super::Turn;
 use crate::agent::approval::{self, Question};
 use crate::agent::event::{Asker, Body, Compaction, Event, Seq, ToolCall, Trim};
-use crate::agent::rut::{Remedy, Track};
+use crate::agent::rut::{self, Remedy, Track};
 use crate::agent::step::Loose;
 use crate::agent::{Error, compaction, context, log};
 use crate::model::{self, Completion, Delta, ModelRef, Prompt, Reply, SMALLEST_WINDOW, Stop};
@@ -73,13 +73,18 @@ impl Turn {
             (Err(model::Error::Overflow(_) | model::Error::Refused(_)), Some(_)) => {
                 self.compact(saw, &self.outline(saw), Default::default()).await
             }
-            (Ok(reply), _) => {
+            (Ok(mut reply), _) => {
+                let repeats = rut::remove_repeated_calls(&mut reply.parts);
                 let text = reply.text();
                 self.trouble.failing_since = None;
                 let mut bodies: Vec<_> = trim.into_iter().collect();
                 bodies.extend(reply_events(saw, reply));
                 bodies.extend(refusal.into_iter().chain(cut).chain(self.notices_of_pictures(&model)));
+                bodies.extend(repeats.map(|count| Body::Hint { text: rut::hint_of_repeats(count) }));
                 self.append(bodies).await?;
+                if let Some(question) = repeats.and_then(rut::pause_for_repeats) {
+                    self.pause(question).await?;
+                }
                 self.show_files(&text).await
             }
             (Err(error), _) => self.after_failure(error, &model, asked).await,
@@ -88,14 +93,18 @@ impl Turn {
 
     /// Logs what has to come before the next request, if anything has.
     async fn prepare_the_ground(&mut self) -> Result<bool, Error> {
-        let (instructions, skills) = context::changes(&self.events);
+        let (notes, time_zone) = (self.agents.main_notes(&self.agent).await, self.agent.time_zone_name());
+        let told = context::changes(&self.events);
+        let new_notes = notes.filter(|notes| told.notes.unwrap_or(&self.beginning.notes) != notes);
         let body = match Track::in_log(&self.events).remedy(self.agent.tuning.most_steps) {
-            _ if instructions.unwrap_or(&self.beginning.instructions) != self.agent.instructions => {
+            _ if told.instructions.unwrap_or(&self.beginning.instructions) != self.agent.instructions => {
                 Body::Instructions { text: self.agent.instructions.clone() }
             }
-            _ if skills.unwrap_or(&self.beginning.skills) != self.agent.skills => {
+            _ if told.skills.unwrap_or(&self.beginning.skills) != self.agent.skills => {
                 Body::Skills { list: self.agent.skills.clone() }
             }
+            _ if told.time_zone.unwrap_or(&self.beginning.time_zone) != time_zone => Body::TimeZone { name: time_zone },
+            _ if let Some(text) = new_notes => Body::Notes { text },
             Some(Remedy::Hint(text)) => Body::Hint { text: text.to_owned() },
             Some(Remedy::Pause(question)) => return self.pause(question).await.map(|()| true),
             None => return Ok(false),
@@ -134,7 +143,8 @@ impl Turn {
     }
 
     fn prompt(&self) -> Prompt<'_> {
-        Prompt { preamble: &self.beginning.preamble, messages: context::messages(&self.events, &self.images) }
+        let messages = context::messages(&self.events, &self.images, &self.beginning.time_zone);
+        Prompt { preamble: &self.beginning.preamble, messages }
     }
 
     /// The size of the next prompt. The provider's last count knows of dense text and of thinking, which bytes don't.

@@ -157,7 +157,9 @@ impl Talk<'_> {
         let command = words::command(&self.turn.events, &open, &offered)
             .filter(|_| !self.progress.was_interrupted)
             .map(str::to_owned);
-        let text = command.clone().unwrap_or_else(|| words::prompt(&self.turn.events, read, &open, &self.progress));
+        let text = command.clone().unwrap_or_else(|| {
+            words::prompt(&self.turn.events, read, &open, &self.progress, &self.turn.agent.time_zone_name())
+        });
         let mut blocks = vec![json!({"type": "text", "text": text})];
         if !self.progress.has_begun && command.is_none() {
             if let Some(summary) = words::summary(&self.earlier(read).await?) {

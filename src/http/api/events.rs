@@ -181,6 +181,8 @@ impl From<Event> for EventView {
                 EventBody::TurnEnd { outcome, settles, error, tally, quiet }
             }
             Body::Skills { list } => EventBody::Skills { list },
+            Body::TimeZone { name } => EventBody::Hint { text: format!("[The user's time zone is now {name}.]") },
+            Body::Notes { .. } => EventBody::Hint { text: "[Your notes have changed.]".to_owned() },
             Body::Compacting => EventBody::Compacting,
             Body::Compacted(Compaction { saw, summary, usage, .. }) => {
                 EventBody::Compacted { through: saw, summary, usage }
