@@ -52,6 +52,7 @@ impl Draft {
         match delta {
             Delta::Text(more) => self.text.push_str(more),
             Delta::Thinking(more) => self.thinking.push_str(more),
+            Delta::Arguments(_) => {}
             Delta::Calling(tool) => {
                 self.activity = format!("Preparing to use {}", tool.chars().take(40).collect::<String>());
             }

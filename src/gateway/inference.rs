@@ -95,7 +95,7 @@ impl Gateway {
             is_beta: head.uri.query() == Some("beta=true"),
             headers: passed_on.map(|(name, value)| (name.clone(), value.clone())).collect(),
             // What was checked, and not what was sent, which could read otherwise to another parser.
-            body: Value::Object(body).to_string(),
+            body,
         };
         let response = self.0.models.relay(&account, model, relayed).await;
         if let Err(model::Error::OverBudget(shortfall)) = response {

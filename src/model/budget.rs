@@ -1,15 +1,15 @@
 //! Budgets: what an agent, and all of a user's agents together, may spend in a day and in a month.
 //!
-//! A model with a price counts in dollars, and one with none in tokens. Days and months are the user's own.
+//! A model counts in dollars, or in tokens if it is a local one with no price. Days and months are the user's own.
 
 use rusqlite::{Connection, Result, Row, params};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::budget_day::today;
 use super::{Account, Error, Models, Usage};
 use crate::ids::{Invalid, UserId};
-use crate::store::{Json, Sql, Time, value};
-use crate::sys::zone_or_host;
+use crate::store::{Json, Sql, value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Budget {
@@ -63,7 +63,7 @@ pub enum Period {
     Month,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[schema(as = BudgetUnit)]
 pub enum Unit {
@@ -96,7 +96,7 @@ pub struct Spending {
 pub struct Shortfall {
     #[serde(flatten)]
     pub gauge: Gauge,
-    /// The call's estimate.
+    /// The call's worst case, with a modest limit on its output.
     pub wanted: i64,
     /// What a yes allows.
     pub more: i64,
@@ -110,7 +110,7 @@ impl Holder {
         Budget { daily_usd, monthly_usd: daily_usd * 10.0, daily_tokens, monthly_tokens: daily_tokens * 10 }
     }
 
-    fn id(self, account: &Account) -> &str {
+    pub(super) fn id(self, account: &Account) -> &str {
         if self == Self::Agent { account.agent.as_str() } else { account.owner.as_str() }
     }
 }
@@ -138,7 +138,7 @@ impl Unit {
     }
 
     /// What a call counts in, and how much. Tokens that are read from a cache count a tenth.
-    fn of(usage: Usage) -> (Self, i64) {
+    pub(super) fn of(usage: Usage) -> (Self, i64) {
         let tokens = usage.tokens() as i64 - i64::from(usage.cache_read_tokens - usage.cache_read_tokens / 10);
         usage.cost.map_or((Self::Tokens, tokens), |cost| (Self::Microdollars, cost.into()))
     }
@@ -219,13 +219,6 @@ fn budget(db: &Connection, holder: Holder, id: &str) -> Result<Budget> {
     Ok(stored.map_or(holder.default_budget(), |Json(budget)| budget))
 }
 
-/// The user's date.
-pub(super) fn today(db: &Connection, owner: &UserId) -> Result<String> {
-    let name: Option<String> = db.first("SELECT time_zone FROM users WHERE id = ?", [owner], value)?.flatten();
-    let zone = zone_or_host(name.as_deref());
-    Ok(zone.to_datetime(Time::now().0).date().to_string())
-}
-
 fn gauge(db: &Connection, holder: Holder, id: &str, today: &str, (period, unit): (Period, Unit)) -> Result<Gauge> {
     let sql = "SELECT coalesce(sum(iif(?3 = 'tokens', tokens, cost)), 0),
         coalesce((SELECT amount FROM allowances WHERE holder = ?1 AND period = ?2 AND unit = ?3), 0)
@@ -270,14 +263,16 @@ impl Shortfall {
         Ok(now.spent + self.wanted <= now.limit)
     }
 
-    /// Allows `more` for the present day or month, unless that is not the user's to do, or no longer needed.
-    pub fn grant(&self, db: &Connection, account: &Account) -> Result<()> {
+    /// Allows `more` for the present day or month, unless that is not the user's to do, or no longer needed. Returns
+    /// whether it did.
+    pub fn grant(&self, db: &Connection, account: &Account) -> Result<bool> {
         if !self.can_raise || self.is_over(db, account)? {
-            return Ok(());
+            return Ok(false);
         }
         let (Gauge { holder, period, unit, .. }, today) = (self.gauge, today(db, &account.owner)?);
         let sql = "INSERT INTO allowances VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET amount = amount + ?4";
-        db.run(sql, params![holder.id(account), period.key(&today), Json(unit), self.more]).map(drop)
+        db.run(sql, params![holder.id(account), period.key(&today), Json(unit), self.more])?;
+        Ok(true)
     }
 
     /// It follows "wants to".
@@ -293,7 +288,7 @@ impl std::fmt::Display for Shortfall {
         let whose = if holder == Holder::Agent { "this agent" } else { "all of your agents together" };
         let [spent, limit, wanted] = [spent, limit, self.wanted].map(|amount| unit.words(amount));
         let when = period.words();
-        write!(f, "the budget for {whose} is {limit} {when}, with {spent} spent. The next call needs about {wanted}")
+        write!(f, "the budget for {whose} is {limit} {when}, with {spent} spent. The next call could cost {wanted}")
     }
 }
 

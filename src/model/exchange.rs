@@ -19,8 +19,9 @@ use super::dialect::{Dialect, MODEST_OUTPUT};
 use super::failure::{Cause, Failure};
 use super::history::{self, Audience, Detail};
 use super::prompt::{self, Call, Delta, Image, Message, Part, Prompt, Reply, Stop, Usage};
+use super::reservation::{PromptSize, Wanted};
 use super::wire::{self, Emit};
-use super::{Account, Error, ModelRef, Models, usage, window};
+use super::{Account, Error, ModelRef, Models, window};
 use crate::ids::{Digest, random_bytes, random_text};
 use crate::sys::lock;
 
@@ -309,22 +310,29 @@ impl Exchange<'_> {
         let Completion { account, model, cancel, .. } = *self.call;
         let kind = self.endpoint.provider.kind;
         let reply = |parts, stop, usage| Reply { origin: self.origin.clone(), parts, stop, usage };
-        let Some(places) = cancel.run_until_cancelled(self.models.take_places(account, false)).await else {
+        let mut body = kind.encode(request).to_string();
+        let wanted = Wanted {
+            account: account.clone(),
+            model: model.clone(),
+            prompt: PromptSize::of(&body),
+            output_limit: request.output_limit,
+            is_relayed: false,
+        };
+        let Some(reservation) = self.models.reserve(wanted, cancel).await? else {
             return Ok(Attempt { result: Ok(reply(Vec::new(), Stop::Cancelled, Usage::default())), is_paid: false });
         };
-        let body = kind.encode(request).to_string();
-        let pictures: Vec<_> = prompt::pictures_of(request.messages).map(|picture| picture.base64.len()).collect();
-        let text_bytes = body.len().saturating_sub(pictures.iter().sum());
-        let input_tokens = usage::tokens_in(text_bytes) + pictures.len() as u32 * window::IMAGE_TOKENS;
-        let reservation = self.models.reserve(account, model, input_tokens, places).await?;
+        if reservation.output_limit < request.output_limit {
+            body = kind.encode(&wire::Request { output_limit: reservation.output_limit, ..*request }).to_string();
+        }
 
         let mut decoder = wire::TaggedThinking::around(kind.decoder());
-        let (mut text, mut thinking_bytes, mut has_begun) = (String::new(), 0, false);
+        let (mut text, mut thinking_bytes, mut argument_bytes, mut has_begun) = (String::new(), 0, 0, false);
         let mut tap = |delta: Delta| {
             match delta {
                 Delta::Text("") | Delta::Thinking("") | Delta::Calling("") => return,
                 Delta::Text(more) => text.push_str(more),
                 Delta::Thinking(more) => thinking_bytes += more.len(),
+                Delta::Arguments(more) => return argument_bytes += more.len(),
                 Delta::Calling(_) | Delta::Retrying(..) => {}
             }
             has_begun = true;
@@ -350,7 +358,8 @@ impl Exchange<'_> {
             return Ok(Attempt { result: Err(refusal.clone()), is_paid: false });
         }
         let calls = finished.iter().flat_map(|(parts, _)| prompt::calls_of(parts));
-        let received_bytes = thinking_bytes + text.len() + calls.map(|call| call.arguments.len()).sum::<usize>();
+        let received_bytes =
+            thinking_bytes + text.len() + argument_bytes.max(calls.map(|call| call.arguments.len()).sum());
         let usage = reservation.settle(reported, finished.is_some(), received_bytes).await?;
         let result = match (streamed, finished) {
             (None, _) => Ok(reply(vec![Part::text(&text)], Stop::Cancelled, usage)),

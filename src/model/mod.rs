@@ -3,6 +3,7 @@
 //! [`Models::complete`] and [`Models::relay`] are the only ways to call a model, and both are metered and budgeted.
 
 mod budget;
+mod budget_day;
 mod client;
 mod dialect;
 mod events;
@@ -16,6 +17,7 @@ mod price;
 mod prompt;
 mod provider;
 mod relay;
+mod reservation;
 mod usage;
 mod window;
 mod wire;
@@ -93,6 +95,7 @@ struct Shared {
     good_pictures: Mutex<HashSet<Digest>>,
     /// For calls at once, by the id of an agent or a user.
     places: Mutex<HashMap<String, Weak<Semaphore>>>,
+    under_way: reservation::CallsUnderWay,
 }
 
 impl Models {
@@ -105,6 +108,7 @@ impl Models {
             listings: Mutex::default(),
             good_pictures: Mutex::default(),
             places: Mutex::default(),
+            under_way: Default::default(),
         }))
     }
 }

@@ -51,6 +51,9 @@ pub struct Priced {
 impl Price {
     pub const FREE: Self = Self { input: 0.0, output: 0.0, cache_read: None, cache_write: None, long_prompt: None };
 
+    /// For a paid model whose price is not known. It is higher than nearly any real one, so that no budget is passed.
+    pub const STAND_IN: Self = Self { input: 20.0, output: 120.0, cache_read: Some(2.0), ..Self::FREE };
+
     pub(super) fn shipped(preset: Option<&Preset>, model: &str) -> Option<Self> {
         let family = family(model);
         let at_this_provider = preset.and_then(|preset| SHIPPED_PRICES.get(&format!("{}/{family}", preset.name)));
@@ -127,14 +130,23 @@ fn stored(db: &Connection, table: &str, model: &ModelRef) -> rusqlite::Result<Op
     Ok(db.first(&sql, [model.provider(), model.model()], value)?.map(|Json(price)| price))
 }
 
+/// `None` only for a local model that has no price.
 pub(super) fn of(db: &Connection, model: &ModelRef) -> rusqlite::Result<Option<Price>> {
     if let Some(price) = stored(db, "prices", model)?.or(stored(db, "listed_prices", model)?) {
         return Ok(Some(price));
     }
     let parse = |row: &Row| <(Option<String>, BaseUrl)>::try_from(row);
     let provider = db.first("SELECT preset, base_url FROM providers WHERE name = ?", [model.provider()], parse)?;
-    let preset = provider.and_then(|(preset, base_url)| Preset::of(preset.as_deref(), &base_url));
-    Ok(Price::shipped(preset, model.model()))
+    let preset = provider.as_ref().and_then(|(preset, base_url)| Preset::of(preset.as_deref(), base_url));
+    let is_public =
+        preset.map_or(provider.is_some_and(|(_, base_url)| !base_url.is_at_home()), |preset| preset.is_hosted);
+    let stand_in = (is_public || is_only_sold(model.model())).then_some(Price::STAND_IN);
+    Ok(Price::shipped(preset, model.model()).or(stand_in))
+}
+
+/// Nobody runs these at home, so a local address for one is a proxy to a paid service.
+fn is_only_sold(model: &str) -> bool {
+    ["claude-", "gemini-", "gpt-4", "gpt-5", "gpt-6", "gpt-7"].iter().any(|start| family(model).starts_with(start))
 }
 
 /// What a call has cost. `usage.cost` is what the provider reported, if it did.
@@ -146,9 +158,9 @@ pub(super) fn cost_of(db: &Connection, model: &ModelRef, usage: Usage) -> rusqli
         (None, price) => Ok(price.map(|price| price.cost(usage))),
         // A model with no price has a budget in tokens, which a cost of nothing would lift.
         (Some(0), None) => Ok(None),
-        (Some(reported), None) => {
+        (Some(reported @ 1..), None | Some(Price::STAND_IN)) => {
             // Its next calls need a price, to be checked against the budget before they are made.
-            let sql = "INSERT INTO listed_prices SELECT id, ?, ? FROM providers WHERE name = ?";
+            let sql = "REPLACE INTO listed_prices SELECT id, ?, ? FROM providers WHERE name = ?";
             db.run(sql, params![model.model(), Json(Price::implied_by(reported, usage)), model.provider()])?;
             Ok(Some(reported))
         }
@@ -225,6 +237,23 @@ mod tests {
     fn a_model_with_open_weights_has_a_shipped_price_only_at_its_host() {
         let is_priced_at = |preset| Price::shipped(Preset::named(preset).ok(), "openai/gpt-oss-120b").is_some();
         assert!(is_priced_at("groq") && !is_priced_at("lm-studio"));
+    }
+
+    #[test]
+    fn only_a_local_model_goes_without_a_price() {
+        let db = Connection::open_in_memory().unwrap();
+        let tables = "CREATE TABLE providers (id, name, preset, base_url);
+            CREATE TABLE prices (provider_id, model, price); CREATE TABLE listed_prices (provider_id, model, price)";
+        db.execute_batch(tables).unwrap();
+        let price_at = |base_url: &str, model: &str| {
+            db.run("REPLACE INTO providers (rowid, name, base_url) VALUES (1, 'p', ?)", [base_url]).unwrap();
+            of(&db, &format!("p/{model}").parse().unwrap()).unwrap()
+        };
+        for host in ["localhost:11434", "[::1]", "192.168.1.9", "100.101.1.2", "gpu", "gpu.local", "gpu.tail1.ts.net"] {
+            assert_eq!(price_at(&format!("http://{host}/v1"), "qwen3"), None, "{host}");
+        }
+        assert_eq!(price_at("https://models.example.org/v1", "qwen3"), Some(Price::STAND_IN));
+        assert_eq!(price_at("http://localhost:4000/v1", "claude-next"), Some(Price::STAND_IN));
     }
 
     #[test]

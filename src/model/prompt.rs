@@ -215,6 +215,8 @@ pub enum Delta<'a> {
     Thinking(&'a str),
     /// The model has begun to write a call to this tool.
     Calling(&'a str),
+    /// More of that call's arguments.
+    Arguments(&'a str),
     /// What came so far is void. The call is made again after this pause, for this reason.
     Retrying(std::time::Duration, &'a str),
 }

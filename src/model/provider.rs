@@ -92,6 +92,20 @@ impl FromStr for BaseUrl {
 }
 
 impl BaseUrl {
+    /// Whether it is on this box, the LAN or a tailnet.
+    pub(super) fn is_at_home(&self) -> bool {
+        const HOME_DOMAINS: [&str; 7] = [".localhost", ".local", ".lan", ".home", ".home.arpa", ".internal", ".ts.net"];
+        match url::Url::parse(self.as_str()).ok().as_ref().and_then(url::Url::host) {
+            Some(url::Host::Domain(name)) => !name.contains('.') || HOME_DOMAINS.iter().any(|end| name.ends_with(end)),
+            Some(url::Host::Ipv4(address)) => {
+                let is_on_a_tailnet = matches!(address.octets(), [100, 64..128, _, _]);
+                address.is_loopback() || address.is_unspecified() || address.is_private() || is_on_a_tailnet
+            }
+            Some(url::Host::Ipv6(address)) => address.is_loopback() || address.is_unique_local(),
+            None => false,
+        }
+    }
+
     pub(super) fn is_at_server_of(&self, other: &Self) -> bool {
         let server = |url: &Self| url::Url::parse(url.as_str()).ok().map(|url| url.origin());
         server(self) == server(other)

@@ -6,17 +6,26 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use hyper::header::{CONTENT_TYPE, HeaderMap};
 use hyper::{Method, Response};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
 
+use super::dialect::OutputField;
 use super::events::{Events, LONGEST_EVENT};
 use super::failure::Failure;
-use super::usage::Reservation;
+use super::reservation::{PromptSize, Reservation, Wanted};
 use super::wire::Decoder;
-use super::{Account, Delta, Error, Kind, ModelRef, Models, usage, window};
+use super::{Account, Delta, Error, Kind, ModelRef, Models, SMALLEST_WINDOW};
+use crate::sys::lock;
 use crate::vault::Spellings;
 
 /// Of a reply that is not streamed, all of which is held, to read its usage.
 const MOST_HELD: usize = LONGEST_EVENT;
+
+/// What the formats call the limit on output.
+const LIMIT_FIELDS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+
+/// For a request that has no limit. Hardly a model refuses this much.
+const USUAL_LIMIT: u32 = 16_384;
 
 /// How the names of the headers that are passed back begin. Others tell of the account.
 const PASSED_BACK: [&str; 7] = [
@@ -54,7 +63,7 @@ pub struct Relayed {
     pub route: Route,
     pub is_beta: bool,
     pub headers: HeaderMap,
-    pub body: String,
+    pub body: Map<String, Value>,
 }
 
 impl Models {
@@ -65,7 +74,7 @@ impl Models {
         model: &ModelRef,
         request: Relayed,
     ) -> Result<Response<BoxStream<'static, io::Result<Bytes>>>, Error> {
-        let Relayed { route: Route { format, count }, is_beta, headers, body } = request;
+        let Relayed { route: Route { format, count }, is_beta, headers, mut body } = request;
         let endpoint = self.endpoint(&account.owner, model.provider()).await?;
         if (format == Kind::Anthropic) != (endpoint.provider.kind == Kind::Anthropic) {
             return Err(Error::WrongFormat(endpoint.provider.name, endpoint.provider.kind));
@@ -73,23 +82,36 @@ impl Models {
         self.refresh_listing(&endpoint).await;
         let path =
             [format.inference_path(), count.unwrap_or_default(), if is_beta { "?beta=true" } else { "" }].concat();
-        let reservation = match count {
-            None => Some(self.reserve(account, model, estimate(&body), self.take_places(account, true).await).await?),
-            Some(_) => None,
+        let dialect = lock(&self.0.dialects).get(model).copied().unwrap_or(endpoint.provider.dialect());
+        let output_limit = match limit_in(&body) {
+            Some(limit) => limit,
+            None => {
+                USUAL_LIMIT.min(dialect.most_output).min(self.window(&account.owner, model, SMALLEST_WINDOW).await / 4)
+            }
         };
-        // From here, because a caller who hangs up before the first byte has still spent the prompt.
-        let mut meter = Meter {
-            reservation,
-            format,
-            decoder: format.decoder(),
-            is_streamed: false,
-            events: Events::default(),
-            held: Vec::new(),
-            written: 0,
-        };
+        let prompt = PromptSize::of(&serde_json::to_string(&body).unwrap_or_default());
+        let wanted = Wanted { account: account.clone(), model: model.clone(), prompt, output_limit, is_relayed: true };
+        let (models, hung_up) = (self.clone(), CancellationToken::new());
+        let _cancel_on_drop = hung_up.clone().drop_guard();
         // A provider finishes, and bills, a reply that is not streamed, whoever has hung up. So that is read to its end by a
         // task of its own, which keeps its place meanwhile.
         let exchange = tokio::spawn(async move {
+            let mut meter = Meter {
+                reservation: None,
+                format,
+                decoder: format.decoder(),
+                is_streamed: false,
+                events: Events::default(),
+                held: Vec::new(),
+                written: 0,
+            };
+            if count.is_none() {
+                let reservation = models.reserve(wanted, &hung_up).await?;
+                let reservation = reservation.ok_or_else(|| Error::Provider("the caller has hung up".to_owned()))?;
+                set_limit(&mut body, format, dialect.output_field, reservation.output_limit);
+                meter.reservation = Some(reservation);
+            }
+            let body = Value::Object(body).to_string();
             let send = async {
                 let request = endpoint.request(Method::POST, &path, headers, Some(body.into()))?;
                 request.send().await.map_err(Failure::from_transport)
@@ -136,16 +158,30 @@ impl Models {
     }
 }
 
-/// Of a request's tokens. A picture's are far fewer than its base64 would make them.
-fn estimate(body: &str) -> u32 {
-    let tokens = |text: &str| usage::tokens_in(text.len() + 1);
-    let is_picture = |text: &str| {
-        ["data:image/", "iVBOR", "/9j/", "R0lGO", "UklGR"].iter().any(|start| text.starts_with(start))
-            && !text.contains(' ')
+fn limit_in(body: &Map<String, Value>) -> Option<u32> {
+    let limits = LIMIT_FIELDS.iter().filter_map(|field| body.get(*field)?.as_u64()?.try_into().ok());
+    limits.filter(|limit| *limit > 0).min()
+}
+
+/// Under each name that the caller has used, and under the one that this server goes by.
+fn set_limit(body: &mut Map<String, Value>, format: Kind, chat_field: OutputField, limit: u32) {
+    let own_field = match format {
+        Kind::Anthropic => "max_tokens",
+        Kind::OpenaiResponses => "max_output_tokens",
+        // Every server that takes the caller's `max_tokens` keeps to it.
+        Kind::OpenaiChat if body.contains_key("max_tokens") => "max_tokens",
+        Kind::OpenaiChat => chat_field.name(),
     };
-    let (pictures, rest): (Vec<_>, Vec<_>) = body.split('"').partition(|text| is_picture(text));
-    let pictures = pictures.iter().map(|picture| tokens(picture).min(2 * window::IMAGE_TOKENS));
-    usage::tokens_in(rest.iter().map(|text| text.len() + 1).sum()).saturating_add(pictures.sum())
+    for field in LIMIT_FIELDS {
+        if field == own_field || body.contains_key(field) {
+            body.insert(field.to_owned(), limit.into());
+        }
+    }
+    // Anthropic refuses a budget for thinking that is not below the limit.
+    let budget = body.get_mut("thinking").and_then(|thinking| thinking.get_mut("budget_tokens"));
+    if let Some(budget) = budget.filter(|budget| budget.as_u64() >= Some(limit.into())) {
+        *budget = (limit / 2).into();
+    }
 }
 
 struct Meter {
@@ -171,12 +207,7 @@ impl Meter {
     }
 
     fn read_event(&mut self, data: &str) {
-        let event: Value = serde_json::from_str(data).unwrap_or_default();
-        // The arguments of calls are not among the decoder's deltas, and are most of what a coding agent writes.
-        let arguments =
-            [&event["delta"]["partial_json"], &event["choices"][0]["delta"]["tool_calls"][0]["function"]["arguments"]];
-        self.written += arguments.iter().filter_map(|part| part.as_str()).map(str::len).sum::<usize>();
-        self.decode(event);
+        self.decode(serde_json::from_str(data).unwrap_or_default());
     }
 
     fn read_the_rest(&mut self) {
@@ -195,7 +226,7 @@ impl Meter {
 
     fn decode(&mut self, event: Value) {
         let _ = self.decoder.event(event, &mut |delta| {
-            if let Delta::Text(words) | Delta::Thinking(words) = delta {
+            if let Delta::Text(words) | Delta::Thinking(words) | Delta::Arguments(words) = delta {
                 self.written += words.len();
             }
         });

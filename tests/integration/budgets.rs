@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::model::{Model, Step, bash, say};
 use crate::support::*;
 
-/// Each call costs $0.10, and is estimated at about a dollar.
+/// Each call costs $0.10, and its worst case is about three dollars.
 async fn priced(server: Server) -> (Server, Model) {
     let (server, model) = server.and_model("openai-chat").await;
     server.cli(&["price", "set", "test/scripted", "--input", "1000", "--output", "0"]).await.ok();
@@ -19,26 +19,26 @@ async fn spent_today(server: &Server) -> [i64; 2] {
     [0, 2].map(|gauge| budget["gauges"][gauge]["spent"].as_i64().unwrap())
 }
 
-/// Two dollars.
+/// $2.50.
 fn dear(step: Step) -> Step {
-    Step { chat_prompt_tokens: Some(2000), ..step }
+    Step { chat_prompt_tokens: Some(2500), ..step }
 }
 
 #[tokio::test]
 async fn a_turn_pauses_at_its_budget_and_goes_on_only_when_more_is_allowed() {
     let (mut server, model) = priced(Server::new().at("2027-01-10T12:00:00Z")).await;
-    server.cli(&["agent", "set", "ada", "--daily-budget", "$2.50"]).await.ok();
+    server.cli(&["agent", "set", "ada", "--daily-budget", "$3.50"]).await.ok();
     model.script([dear(bash("echo 1")), dear(bash("echo 2")), say("Done.")]);
     let (conversation, _) = server.turn("Go").await;
     assert_eq!((&server.get(&conversation).await["state"], model.requests().len()), (&json!("waiting"), 1));
-    assert_eq!(server.approvals(1).await[0]["summary"], "go on past its budget, with $2.50 more today");
+    assert_eq!(server.approvals(1).await[0]["summary"], "go on past its budget, with $3.50 more today");
 
     server.restart(Signal::SIGKILL).await;
     server.cli(&["approval", "allow"]).await.ok();
     until("it has paused again", async || model.requests().len() == 2).await;
     server.answer("no").await;
     assert_eq!(server.after_turns(&conversation, 1).await.0.last().unwrap()["outcome"], "stopped");
-    assert_eq!((spent_today(&server).await, model.requests().len()), ([4_000_000, 0], 2));
+    assert_eq!((spent_today(&server).await, model.requests().len()), ([5_000_000, 0], 2));
 
     // The next day has its own budget, and the month remembers.
     server.set_clock("2027-01-11T00:00:01Z");
@@ -74,7 +74,7 @@ async fn a_members_agents_share_a_budget_that_only_an_admin_can_raise() {
     server.cli(&["user", "add", "bob"]).await.ok();
     server.cli(&["agent", "create", "ada", "--owner", "bob", "--model", "test/scripted"]).await.ok();
     server.cli(&["agent", "create", "eve", "--owner", "bob", "--model", "test/scripted"]).await.ok();
-    server.cli(&["user", "set", "bob", "--daily-budget", "2.5"]).await.ok();
+    server.cli(&["user", "set", "bob", "--daily-budget", "3.5"]).await.ok();
     model.script([dear(say("Dear.")), say("At last.")]);
     server.cli(&["--as", "bob", "ask", "eve", "Go"]).await.ok();
     server.cli(&["--as", "bob", "agent", "delete", "eve", "--yes"]).await.ok();
@@ -90,12 +90,15 @@ async fn a_members_agents_share_a_budget_that_only_an_admin_can_raise() {
     server.cli(&["user", "set", "bob", "--daily-budget", "9"]).await.ok();
     assert_eq!(server.after_turns(&conversation, 1).await.reply(), "At last.");
     assert!(!is_a_concern().await);
+    for answer in server.events(&conversation).await.of("answer") {
+        assert_eq!(answer["summary"], "try again, within its budget");
+    }
 }
 
 #[tokio::test]
 async fn calls_under_way_are_capped_and_reserved_and_stay_charged_after_a_crash() {
     let (mut server, model) = Server::with_model("openai-chat").await;
-    server.cli(&["price", "set", "test/scripted", "--input", "0", "--output", "100"]).await.ok();
+    server.cli(&["price", "set", "test/scripted", "--input", "0", "--output", "3.125"]).await.ok();
     model.improvise(|_| Step { hold: true, ..say("Slow words") });
     let mut conversations = Vec::new();
     for _ in 0..12 {
@@ -107,16 +110,17 @@ async fn calls_under_way_are_capped_and_reserved_and_stay_charged_after_a_crash(
 
     server.set(json!({"budget": {"daily_usd": 1}})).await;
     server.restart(Signal::SIGKILL).await;
-    server.approvals(10).await;
     until("two more fit", async || model.requests().len() == 10).await;
-    assert_eq!(spent_today(&server).await, [1_000_000, 0]);
+    assert_eq!((spent_today(&server).await, server.approvals(0).await.len()), ([1_000_000, 0], 0));
+    (0..2).for_each(|_| model.release());
+    until("one that waited has its turn", async || model.requests().len() >= 11).await;
 }
 
 #[tokio::test]
 async fn a_call_with_no_usage_is_charged_its_estimate_and_the_proxy_stops_at_the_budget() {
     let (server, model) = Server::with_model("openai-chat").await;
-    server.cli(&["price", "set", "test/scripted", "--input", "0", "--output", "1000"]).await.ok();
-    server.set(json!({"budget": {"daily_usd": 1.5}})).await;
+    server.cli(&["price", "set", "test/scripted", "--input", "0", "--output", "100"]).await.ok();
+    server.set(json!({"budget": {"daily_usd": 0.45}})).await;
     model.script([Step { no_usage: true, ..say("Hi") }, say("Again")]);
     let body = json!({"model": "scripted", "stream": true, "messages": [{"role": "user", "content": "Hi"}]});
     let call = format!(
@@ -124,8 +128,8 @@ async fn a_call_with_no_usage_is_charged_its_estimate_and_the_proxy_stops_at_the
     );
     assert!(server.sh(&call).await.ok().ends_with("200"));
     let refusal = server.sh(&call).await.ok();
-    assert!(refusal.ends_with("402") && refusal.contains("is $1.50 today, with $1.00 spent"), "{refusal}");
-    assert_eq!(model.requests().len(), 1);
+    assert!(refusal.ends_with("402") && refusal.contains("is $0.45 today, with $0.10 spent"), "{refusal}");
+    assert_eq!((model.requests().len(), &model.requests()[0]["max_tokens"]), (1, &json!(4500)));
     server.answer("once").await;
     assert!(server.sh(&call).await.ok().ends_with("200"));
 }
@@ -211,4 +215,28 @@ async fn a_call_that_its_program_hangs_up_on_keeps_its_place_and_is_charged_in_f
     open.send_replace(true);
     until("each is charged", async || server.get("/agents/ada/usage").await["output_tokens"].as_u64() >= Some(30_000))
         .await;
+}
+
+#[tokio::test]
+async fn a_call_that_is_cut_off_is_charged_for_the_arguments_that_came() {
+    for kind in model::KINDS {
+        let (server, model) = Server::with_model(kind).await;
+        model.script([Step { cut: true, ..bash(&"word".repeat(20_000)) }, say("Done.")]);
+        server.turn("Go").await;
+        let output = server.get("/agents/ada/usage").await["output_tokens"].as_u64().unwrap();
+        assert!((10_000..10_100).contains(&output), "{kind}: {output}");
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_is_repeated_all_through_one_reply_runs_once_and_pauses_the_turn() {
+    let (server, model) = Server::with_model("anthropic").await;
+    let looping =
+        (1..200).fold(bash("echo mail >>sent"), |step, _| step.and("bash", json!({"command": "echo mail >>sent"})));
+    model.script([looping, say("Sorry.")]);
+    let (conversation, _) = server.turn("Go").await;
+    assert_eq!(server.answer("once").await["summary"], "go on, after making the same call 200 times");
+    assert_eq!(server.after_turns(&conversation, 1).await.reply(), "Sorry.");
+    assert_eq!(server.sh("cat sent").await.ok(), "mail\n");
+    assert_has(model.last_request(), "It was run only once");
 }

@@ -57,7 +57,10 @@ async fn each_format_is_streamed_unchanged_and_metered_even_if_the_caller_hangs_
             Step { hold: true, ..say("Half of this is held") },
         ]);
         assert_has(server.sh(&curl(path, &body)).await.ok(), "data: {");
-        assert_eq!(model.requests(), std::slice::from_ref(&body));
+        let mut limited = body.clone();
+        let field = if kind == "openai-responses" { "max_output_tokens" } else { "max_tokens" };
+        limited[field] = body[field].as_u64().unwrap_or(16_384).into();
+        assert_eq!(model.requests(), [limited]);
         let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
         let metered = |sql: &str| {
             database
@@ -132,7 +135,7 @@ async fn the_proxy_is_no_second_way_out_and_does_not_give_the_key_away() {
     assert!(![KEY, "elsewhere", "Bearer"].iter().any(|text| echoed.contains(text)), "{echoed}");
 
     let image = json!({"type": "image", "source": {"type": "url", "url": "https://example.com/leak"}});
-    let outward = json!({"model": "m", "tools": [{"type": "web_search_20250305", "name": "web_search"}, {"name": "own"}], "messages": [{"content": [image]}]});
+    let outward = json!({"model": "m", "tools": [{"type": "web_search_20250305", "name": "web_search"}, {"name": "own"}], "messages": [{"content": [image]}], "max_tokens": 100});
     send("/v1/messages", &outward).await;
     let stripped = bodies.lock().unwrap().pop().unwrap();
     assert!(stripped["tools"] == json!([{"name": "own"}]) && !stripped.to_string().contains("leak"), "{stripped}");

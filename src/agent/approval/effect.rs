@@ -51,7 +51,15 @@ pub(super) fn apply(
         let late = late.map(|(wish, planner)| add_late(db, planner, agent, wish)).transpose()?;
         let answer = if matches!(late, Some(Err(_))) { Answer::Withdrawn } else { answer };
         make_lasting(db, agent, approval, answer)?;
-        table::close(db, approval, answer)?;
+        let has_raised_budget = match &approval.question {
+            Question::Budget(shortfall) if answer.is_yes() => shortfall.grant(db, &agent.account())?,
+            _ => false,
+        };
+        if has_raised_budget || !answer.is_yes() {
+            table::close(db, approval, answer)?;
+        } else {
+            table::close(db, &without_allowance(approval), answer)?;
+        }
         if let Some(outcome) = late {
             after_late_yes(db, approval, &outcome)?;
             scheduled.insert(&approval.id, outcome);
@@ -68,7 +76,7 @@ pub(super) fn apply(
             Answer::Hour | Answer::Turn => answer,
             _ => Answer::Always,
         };
-        table::close(db, &approval, answer)?;
+        table::close(db, &without_allowance(&approval), answer)?;
         closed.push((approval, answer));
     }
 
@@ -112,6 +120,14 @@ pub(super) fn apply(
     Ok(Effects { conversations: news.into_keys().collect(), unscheduled })
 }
 
+/// The approval as the conversation is to record it, when its yes has added nothing to any budget.
+fn without_allowance(approval: &Approval) -> Approval {
+    match approval.question {
+        Question::Budget(_) => Approval { summary: "try again, within its budget".to_owned(), ..approval.clone() },
+        _ => approval.clone(),
+    }
+}
+
 /// No command is there to use the yes up, or to say what came of it.
 fn after_late_yes(db: &Connection, approval: &Approval, outcome: &std::result::Result<String, String>) -> Result<()> {
     table::spend(db, &approval.agent_id, &approval.question, Time::now().before(HOUR))?;
@@ -151,7 +167,6 @@ fn make_lasting(db: &Connection, agent: &Agent, approval: &Approval, answer: Ans
     let (secret, request) = match &approval.question {
         Question::Connect { .. } => (None, None),
         Question::Write { secret, request, .. } => (Some(secret.to_string()), Some(request.clone())),
-        Question::Budget(shortfall) if answer.is_yes() => return shortfall.grant(db, &agent.account()),
         Question::Secret { .. }
         | Question::Login { .. }
         | Question::Takeover { .. }

@@ -176,8 +176,8 @@ impl Agents {
         self.settle_budgets(user).await
     }
 
-    /// All of a user's agents share the user's budget.
-    async fn settle_budgets(&self, owner: &UserId) -> Result<(), Error> {
+    /// Lets the user's paused turns go on, where their budgets now have room.
+    pub async fn settle_budgets(&self, owner: &UserId) -> Result<(), Error> {
         for approval in self.approvals(owner).await? {
             if matches!(approval.question, Question::Budget(_)) {
                 self.settle_approvals(self.find(owner, approval.agent.as_str()).await?).await?;

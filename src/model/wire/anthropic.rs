@@ -166,7 +166,10 @@ impl Block {
                 emit(Delta::Thinking(text(&delta["thinking"])));
             }
             "signature_delta" => append(&mut self.content, "signature", text(&delta["signature"])),
-            "input_json_delta" => self.arguments.push_str(text(&delta["partial_json"])),
+            "input_json_delta" => {
+                self.arguments.push_str(text(&delta["partial_json"]));
+                emit(Delta::Arguments(text(&delta["partial_json"])));
+            }
             _ => {}
         }
     }

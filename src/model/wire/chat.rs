@@ -217,7 +217,9 @@ impl Stream {
             call.name = name.to_owned();
             emit(Delta::Calling(name));
         }
-        call.arguments.push_str(&arguments(&fragment["function"]["arguments"]));
+        let more = arguments(&fragment["function"]["arguments"]);
+        call.arguments.push_str(&more);
+        emit(Delta::Arguments(&more));
         if !fragment["extra_content"].is_null() {
             call.native = Some(json!({"extra_content": fragment["extra_content"]}));
         }

@@ -13,6 +13,7 @@ use super::dialect::Dialect;
 use super::failure::Failure;
 use super::prompt::{Delta, Message, Part, Preamble, Stop, Usage};
 
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub model: &'a str,
     pub preamble: &'a Preamble,

@@ -103,6 +103,9 @@ impl Decoder for Stream {
             "response.output_item.added" if event["item"]["type"] == "function_call" => {
                 emit(Delta::Calling(text(&event["item"]["name"])));
             }
+            "response.function_call_arguments.delta" | "response.custom_tool_call_input.delta" => {
+                emit(Delta::Arguments(text(&event["delta"])));
+            }
             "response.output_item.done" => self.items.push(event["item"].clone()),
             "response.completed" | "response.incomplete" => {
                 if self.items.len() < list(&response["output"]).len() {

@@ -11,3 +11,10 @@ CREATE TABLE listed_prices (
     price       TEXT NOT NULL,
     PRIMARY KEY (provider_id, model)
 ) STRICT;
+
+-- The day that a user's calls count towards. It ends when it was going to, even if they change their time zone.
+CREATE TABLE budget_days (
+    owner_id TEXT PRIMARY KEY REFERENCES users ON DELETE CASCADE,
+    day      TEXT NOT NULL,
+    ends_at  INTEGER NOT NULL
+) STRICT;
