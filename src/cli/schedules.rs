@@ -63,6 +63,7 @@ pub fn next(output: Output, Next { when, after, count }: Next) -> Result<()> {
 
 fn standing(schedule: &Schedule, count: usize) -> String {
     match (&schedule.paused, schedule.upcoming(count)) {
+        _ if schedule.waits_for_budget => "when there is budget again".to_owned(),
         (Some(_), _) => "paused".to_owned(),
         (None, next) if next.is_empty() => "over".to_owned(),
         (None, next) => next.join(", "),

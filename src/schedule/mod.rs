@@ -66,6 +66,9 @@ pub struct Schedule {
     pub running: Option<Seq>,
     /// Runs in a row that have not ended well.
     pub failures: u32,
+    /// Its last run has met a budget, and goes on when that has room.
+    #[serde(default)]
+    pub waits_for_budget: bool,
 }
 
 /// This is the stored format.
@@ -110,7 +113,9 @@ impl Schedule {
     }
 }
 
-const SELECT: &str = "SELECT s.id, agent_id, name, text, timing, time_zone, next_at, paused, conversation_id, last_run, running, failures
+const SELECT: &str = "SELECT s.id, agent_id, name, text, timing, time_zone, next_at, paused, conversation_id, last_run, running, failures,
+    EXISTS (SELECT 1 FROM approvals a WHERE a.agent_id = s.agent_id AND answer IS NULL
+        AND a.conversation_id = s.conversation_id AND question ->> 'kind' = 'budget')
     FROM schedules s JOIN agents ON agents.id = agent_id";
 
 fn parse(row: &Row) -> rusqlite::Result<Schedule> {
@@ -127,6 +132,7 @@ fn parse(row: &Row) -> rusqlite::Result<Schedule> {
         last_run,
         running,
         failures,
+        waits_for_budget,
     ) = row.try_into()?;
     let (words, last_run) = (String::new(), Option::map(last_run, |Json(run)| run));
     let schedule = Schedule {
@@ -143,6 +149,7 @@ fn parse(row: &Row) -> rusqlite::Result<Schedule> {
         last_run,
         running,
         failures,
+        waits_for_budget,
     };
     Ok(Schedule { words: schedule.timing.words(&schedule.zone()), ..schedule })
 }

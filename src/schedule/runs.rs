@@ -3,6 +3,7 @@
 //! ```text
 //!  due ──its conversation is idle──► runs
 //!    ├─ working ──► stays due, and runs once when that has ended, late
+//!    ├─ waiting for budget ──► this run is left out, and that one goes on when there is some
 //!    └─ waiting for the user ──► that run is stopped, and this one runs
 //! ```
 //!
@@ -22,6 +23,9 @@ use crate::sys::alarm;
 
 const LATE_AFTER: Duration = Duration::from_secs(60);
 
+/// How often a schedule that is held up is looked at again.
+const LOOK_AGAIN: Duration = Duration::from_secs(600);
+
 /// In a row, before it is paused. The second is for runs that were stopped, or never got their answer.
 const MOST_FAILED: u32 = 3;
 const MOST_UNFINISHED: u32 = 10;
@@ -30,14 +34,21 @@ impl Schedules {
     /// Never returns. It can be dropped at any point.
     pub async fn run(self) {
         let (mut changes, mut rests) = (self.0.changes.subscribe(), self.0.agents.rests());
+        let mut last_look = None;
         loop {
+            let now = Time::now();
+            if last_look.replace(now).is_none_or(|last| now < last)
+                && let Err(error) = self.bring_back_from_the_future().await
+            {
+                tracing::error!("schedules could not be checked against the clock: {error}");
+            }
             let next = self.attend().await.unwrap_or_else(|error| {
                 tracing::error!("schedules will be looked at again: {error}");
                 Some(Time::now().after(Duration::from_secs(5)))
             });
             let alarm = async {
                 match next {
-                    Some(next) if alarm::until(next.0).await.is_ok() => {}
+                    Some(next) if alarm::until_or_clock_change(next.0).await.is_ok() => {}
                     Some(_) => tokio::time::sleep(Duration::from_secs(1)).await,
                     None => std::future::pending().await,
                 }
@@ -48,6 +59,34 @@ impl Schedules {
                 _ = rests.changed() => {}
             }
         }
+    }
+
+    /// A run while the clock was ahead has put the next one as far ahead. Now that the clock is right, so is the schedule.
+    async fn bring_back_from_the_future(&self) -> Result<(), Error> {
+        let write = self.0.store.write(|db| {
+            let now = Time::now();
+            for schedule in db.all(&format!("{SELECT} WHERE next_at > ?"), [now.after(LATE_AFTER)], parse)? {
+                let next = schedule.timing.next(&schedule.zone(), now.after(LATE_AFTER));
+                if next.is_some() && next < schedule.next_at {
+                    db.run("UPDATE schedules SET next_at = ? WHERE id = ?", params![next, schedule.id])?;
+                }
+            }
+            Ok(())
+        });
+        Ok(write.await?)
+    }
+
+    /// A new day may have brought budget. Runs that come due meanwhile are left out, since the one that waits does their work.
+    async fn wait_for_budget(&self, schedule: Schedule, now: Time) -> Result<(), Error> {
+        let agent = self.0.agents.get(&schedule.agent_id).await?;
+        if schedule.next_at.is_some_and(|due| due <= now) {
+            let values = (schedule.timing.next(&schedule.zone(), now), schedule.id, schedule.next_at);
+            self.0
+                .store
+                .write(move |db| db.run("UPDATE schedules SET next_at = ? WHERE id = ? AND next_at = ?", values))
+                .await?;
+        }
+        Ok(self.0.agents.settle_budgets(&agent.owner).await?)
     }
 
     /// Returns when it is next to look.
@@ -65,11 +104,15 @@ impl Schedules {
         for (state, schedule) in read.await? {
             let (id, is_due) = (schedule.id.clone(), schedule.next_at.is_some_and(|due| due <= now));
             let outcome = match state {
+                State::Waiting if schedule.waits_for_budget => {
+                    look_again = Some(now.after(LOOK_AGAIN));
+                    self.wait_for_budget(schedule, now).await
+                }
                 State::Idle | State::Waiting if is_due => self.start(schedule, false).await.map(drop),
                 State::Idle => self.count(schedule).await,
                 _ => {
                     // What holds it up may be a command that never ends, which counts only for so long.
-                    look_again = look_again.or(is_due.then(|| now.after(Duration::from_secs(600))));
+                    look_again = look_again.or(is_due.then(|| now.after(LOOK_AGAIN)));
                     Ok(())
                 }
             };
@@ -140,7 +183,8 @@ impl Schedules {
                     "None of its last {failures} runs ended well, and the last failed: {}",
                     one_line(&error, 200)
                 )),
-                _ => (failures >= MOST_UNFINISHED).then(|| format!("None of its last {failures} runs was let finish.")),
+                _ => (failures >= MOST_UNFINISHED)
+                    .then(|| format!("Its last {failures} runs were all stopped before they had finished.")),
             };
             let last_run = schedule.last_run.map(|run| Json(Run { outcome: Some(outcome), ..run }));
             let sql =

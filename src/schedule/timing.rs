@@ -136,8 +136,9 @@ impl Timing {
                 Some(Time(cron(expression).ok()?.find_next_occurrence(&whole, false).ok()?.timestamp()))
             }
             Self::Every { seconds, since } => {
-                let gone = after.0.duration_since(since.0).as_secs().max(0) as u64 / u64::from(*seconds);
-                Some(since.after(Duration::from_secs((gone + 1) * u64::from(*seconds))))
+                // `since` is later than `after` if the clock was ahead when the schedule was made.
+                let gone = after.0.duration_since(since.0).as_secs().div_euclid(i64::from(*seconds));
+                since.0.checked_add(jiff::SignedDuration::from_secs((gone + 1) * i64::from(*seconds))).ok().map(Time)
             }
             Self::Once { at } => Some(*at).filter(|at| *at > after),
         }

@@ -273,3 +273,35 @@ async fn a_run_can_neither_vanish_without_a_word_nor_remove_a_schedule() {
     assert_has(run().await.results()[0], "schedules change only when the user asks");
     server.get(&other).await;
 }
+
+#[tokio::test]
+async fn a_schedule_that_meets_its_budget_says_so_and_goes_on_with_the_new_day() {
+    let (server, model) = Server::new().at("2027-01-11T05:00:10Z").and_model("anthropic").await;
+    server.cli(&["price", "set", "test/scripted", "--input", "0", "--output", "1000"]).await.ok();
+    server.set(json!({"budget": {"daily_usd": 4.1}})).await;
+    model.improvise(|_| say("Done."));
+    server.turn("Spend a cent").await;
+    let schedule = add(&server, &["--cron", "0 * * * *", "Look"]).await;
+    for hour in 6..18 {
+        move_to(&server, &schedule, &format!("2027-01-11T{hour:02}:00:01Z")).await;
+        let next = format!("2027-01-11T{:02}:00:00Z", hour + 1);
+        let waits = |one: Value| one["waits_for_budget"] == true && one["next_at"] == next;
+        until("it waits for budget", async || waits(server.get(&schedule).await)).await;
+    }
+    assert_has(server.cli(&["schedule", "list", "ada"]).await.ok(), "when there is budget again");
+    move_to(&server, &schedule, "2027-01-12T00:00:01Z").await;
+    let events = server.after_turns(&results(&server, &schedule).await, 1).await;
+    assert_eq!((events.reply(), events.of("woken").len()), ("Done.", 1));
+}
+
+#[tokio::test]
+async fn a_clock_that_was_ahead_silences_no_schedule() {
+    let (mut server, _model) = Server::new().at("2027-01-11T05:00:10Z").and_model("anthropic").await;
+    let schedule = add(&server, &["--cron", "0 * * * *", "!true"]).await;
+    move_to(&server, &schedule, "2028-01-11T05:00:10Z").await;
+    server.after_turns(&results(&server, &schedule).await, 1).await;
+    server.signal(nix::sys::signal::Signal::SIGTERM).await;
+    server.set_clock("2027-01-11T05:30:00Z");
+    server.serve().await;
+    until("it is due soon", async || server.get(&schedule).await["next_at"] == "2027-01-11T06:00:00Z").await;
+}
