@@ -203,7 +203,7 @@ pub async fn run(global: &Global, flags: Flags) -> Result<ExitCode> {
 
 fn start_logging() -> Result<()> {
     use tracing_subscriber::prelude::*;
-    let wanted = std::env::var("INGLE_LOG").unwrap_or_else(|_| "warn,ingle=info".to_owned());
+    let wanted = std::env::var("INGLE_LOG").unwrap_or_else(|_| "warn,ingle=info,rmcp=off".to_owned());
     let filter: tracing_subscriber::filter::Targets = wanted.parse().context("INGLE_LOG is not valid")?;
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)

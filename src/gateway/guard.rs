@@ -83,7 +83,7 @@ pub enum Obstacle {
     Private,
     #[error("its name was not found")]
     Unknown,
-    #[error("it can't be reached: {0}")]
+    #[error("{0}")]
     Unreachable(String),
 }
 

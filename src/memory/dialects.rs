@@ -13,7 +13,8 @@ const MOST_ROWS: usize = 2000;
 /// `body` is a note without its front matter.
 pub fn to_markdown(path: &str, body: &str) -> String {
     match extension(path).as_str() {
-        "csv" => table_of(body).unwrap_or_else(|| as_code(body)),
+        // A spreadsheet writes semicolons where the comma is the decimal mark.
+        "csv" => table_of(body, b';').or_else(|| table_of(body, b',')).unwrap_or_else(|| as_code(body)),
         "canvas" => cards_of(body).unwrap_or_else(|| as_code(body)),
         _ => with_links_mended(&with_callouts_as_quotes(body)),
     }
@@ -24,9 +25,9 @@ fn as_code(text: &str) -> String {
 }
 
 /// `None` unless it has several columns, and every row has all of them.
-fn table_of(text: &str) -> Option<String> {
+fn table_of(text: &str, delimiter: u8) -> Option<String> {
     let mut table = String::new();
-    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
+    let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).from_reader(text.as_bytes());
     for (number, row) in reader.records().enumerate() {
         let row = row.ok().filter(|row| row.len() > 1 && number <= MOST_ROWS)?;
         for cell in &row {
@@ -262,7 +263,10 @@ mod tests {
             html("a.csv", "Name,Notes\n*Fern*,\"a|b,\nc\"\n"),
             "<table><thead><tr><th>Name</th><th>Notes</th></tr></thead><tbody><tr><td>*Fern*</td><td>a|b,<br>c</td></tr></tbody></table>"
         );
-        assert_eq!(html("a.csv", "a;b\n1,5;2\n"), "<pre><code>a;b1,5;2</code></pre>");
+        assert_eq!(
+            html("a.csv", "a;b\n1,5;2\n"),
+            "<table><thead><tr><th>a</th><th>b</th></tr></thead><tbody><tr><td>1,5</td><td>2</td></tr></tbody></table>"
+        );
         let canvas = r#"{"nodes": [{"type": "text", "text": "*Hi*"}, {"type": "file", "file": "b.md"}], "edges": []}"#;
         assert_eq!(html("a.canvas", canvas), r#"<p><em>Hi</em></p><hr /><p><a href="b.md">b.md</a></p>"#);
     }

@@ -10,7 +10,7 @@
 //! at all, must show that the history is at fault. The same probe tells a server that is down from one that answers a
 //! request which it can't take with a 500.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -18,11 +18,12 @@ use super::client::{self, Endpoint};
 use super::dialect::{Dialect, MODEST_OUTPUT};
 use super::failure::{Cause, Failure};
 use super::history::{self, Audience, Detail};
+use super::pictures::Verdict;
 use super::prompt::{self, Call, Delta, Image, Message, Part, Prompt, Reply, Stop, Usage};
 use super::reservation::{PromptSize, Wanted};
 use super::wire::{self, Emit};
 use super::{Account, Error, ModelRef, Models, window};
-use crate::ids::{Digest, random_bytes, random_text};
+use crate::ids::{random_bytes, random_text};
 use crate::sys::lock;
 
 /// A reply that breaks off has still been paid for.
@@ -35,9 +36,6 @@ const BEFORE_SECOND_TRY: Duration = Duration::from_secs(2);
 
 const PROBE: &str = "This is a test of the connection. Reply with the word OK.";
 const PROBE_OUTPUT: u32 = 256;
-
-/// Of pictures that are remembered as good.
-const MOST_GOOD_PICTURES: usize = 10_000;
 
 pub struct Completion<'a> {
     pub account: &'a Account,
@@ -76,6 +74,14 @@ impl Models {
         let origin = format!("{} {}", endpoint.provider.kind, call.model);
         if concessions.origin != origin {
             *concessions = Concessions { origin: origin.clone(), ..Concessions::default() };
+        }
+        for picture in prompt::pictures_of(&call.prompt.messages) {
+            if !concessions.withheld.contains(picture)
+                && let Some(Verdict::Refused { reason, .. }) = self.0.pictures.get(call.model, picture)
+            {
+                concessions.withheld.push(picture.clone());
+                concessions.reason = reason;
+            }
         }
         let learnt = lock(&self.0.dialects).get(call.model).copied();
         let mut exchange = Exchange {
@@ -250,20 +256,19 @@ impl Exchange<'_> {
         }
         let (mut refused, mut reason) = (Vec::new(), failure.clone());
         for picture in &pictures {
-            let key = Digest::of([self.origin.as_str(), &picture.base64].concat());
-            if lock(&self.models.0.good_pictures).contains(&key) {
+            let (verdicts, model) = (&self.models.0.pictures, self.call.model);
+            if let Some(Verdict::Taken) = verdicts.get(model, picture) {
                 continue;
             }
             match self.probe(Some(picture)).await? {
                 _ if self.call.cancel.is_cancelled() => return Ok(Some(Next::TryAtOnce)),
-                Ok(()) => {
-                    let mut good = lock(&self.models.0.good_pictures);
-                    if good.len() >= MOST_GOOD_PICTURES {
-                        good.clear();
-                    }
-                    good.insert(key);
-                }
+                Ok(()) => verdicts.set(model, picture, Verdict::Taken),
                 Err(failure) if failure.is_a_refusal() => {
+                    verdicts.set(
+                        model,
+                        picture,
+                        Verdict::Refused { reason: self.endpoint.detail(&failure), at: Instant::now() },
+                    );
                     refused.push(picture.clone());
                     reason = failure;
                 }

@@ -32,7 +32,7 @@ impl ExtraHeaders {
     pub fn parse(lines: &str) -> Result<Self, Invalid> {
         let mut headers = BTreeMap::new();
         for line in lines.lines().filter(|line| !line.trim().is_empty()) {
-            let fault = || Invalid("each header is a line with its name, a colon and its value".to_owned());
+            let fault = || Invalid("a header is a line with its name, a colon and its value".to_owned());
             let (name, value) = line.split_once(':').ok_or_else(fault)?;
             headers.insert(name.to_owned(), SecretString::from(value));
         }

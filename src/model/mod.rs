@@ -12,6 +12,7 @@ mod failure;
 mod headers;
 mod history;
 mod listing;
+mod pictures;
 mod presets;
 mod price;
 mod prompt;
@@ -22,7 +23,7 @@ mod usage;
 mod window;
 mod wire;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use tokio::sync::Semaphore;
@@ -41,7 +42,7 @@ pub use self::provider::{BaseUrl, Kind, ModelRef, NewProvider, Provider, Provide
 pub use self::relay::{Relayed, Route};
 pub use self::usage::{Account, UsageTotals};
 pub use self::window::{SMALLEST_WINDOW, USUAL_WINDOW};
-use crate::ids::{Digest, Invalid, Name, ProviderId};
+use crate::ids::{Invalid, Name, ProviderId};
 use crate::store::{self, Store};
 use crate::vault::{Vault, WrongKey};
 
@@ -91,8 +92,7 @@ struct Shared {
     dialects: Mutex<HashMap<ModelRef, Dialect>>,
     windows: Mutex<HashMap<ModelRef, u32>>,
     listings: Mutex<HashMap<ProviderId, Listing>>,
-    /// The hash of a model's name and a picture that it has taken, so that no picture is tested twice.
-    good_pictures: Mutex<HashSet<Digest>>,
+    pictures: pictures::Verdicts,
     /// For calls at once, by the id of an agent or a user.
     places: Mutex<HashMap<String, Weak<Semaphore>>>,
     under_way: reservation::CallsUnderWay,
@@ -106,7 +106,7 @@ impl Models {
             dialects: Mutex::default(),
             windows: Mutex::default(),
             listings: Mutex::default(),
-            good_pictures: Mutex::default(),
+            pictures: Default::default(),
             places: Mutex::default(),
             under_way: Default::default(),
         }))

@@ -297,6 +297,7 @@ impl Models {
         let is_anothers = |model: &ModelRef| !model.provider().eq_ignore_ascii_case(provider.name.as_str());
         lock(&self.0.windows).retain(|model, _| is_anothers(model));
         lock(&self.0.dialects).retain(|model, _| is_anothers(model));
+        self.0.pictures.retain_models(is_anothers);
         lock(&self.0.listings).remove(&provider.id);
     }
 

@@ -145,7 +145,9 @@ async fn one_refused_picture_costs_only_that_picture_and_the_user_is_told_once()
         model.script([call("read", read("red.png")).and("read", read("green.png")), say("Red.")]);
         let (conversation, _) = server.turn("Look").await;
         model.script([call("read", read("blue.png")), say("Blue.")]);
+        model.take_count();
         let events = server.next_turn(&conversation, "And this").await;
+        assert_eq!(model.requests().len(), 2, "the refused picture is not tried again");
         assert_eq!((events.reply(), model.pictures().len(), model.pictures().contains(&green)), ("Blue.", 2, false));
         let told =
             format!("test/scripted was not shown green.png, because the provider refused it: {words} (HTTP 400)");

@@ -93,6 +93,10 @@ impl Fault {
             Self::UnknownVersions(versions) => {
                 (format!("speaks a version of MCP that Ingle does not know: {versions}"), None)
             }
+            Self::Closed if is_command && last_words.starts_with("bash:") => (
+                "could not be started. If you meant an address, start it with https://".to_owned(),
+                Some(Setting::Place),
+            ),
             Self::Closed if is_command => ("quit before it answered".to_owned(), Some(Setting::Place)),
             Self::Closed => ("dropped the connection before it answered".to_owned(), None),
             Self::TooLong => ("sent an answer of more than 8 MiB, which is too long".to_owned(), None),

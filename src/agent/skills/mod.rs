@@ -168,7 +168,8 @@ impl Agents {
         within: String,
     ) -> Result<Report, Error> {
         let found = blocking(move || Ok(Collection::read(&upload, &name, &within))).await??;
-        let own: Vec<_> = self.skills(agent).await?.into_iter().filter(|skill| !skill.shipped).collect();
+        let (with_ingle, own): (Vec<_>, Vec<_>) =
+            self.skills(agent).await?.into_iter().partition(|skill| skill.shipped);
         let mut room = MOST_KEPT.saturating_sub(own.len());
         let (mut packages, mut refused) = (Vec::new(), found.refused);
         for package in found.packages {
@@ -202,7 +203,14 @@ impl Agents {
         });
         write.await?;
         let added = self.skills(agent).await?.into_iter().filter(|skill| names.contains(&skill.name)).collect();
-        Ok(Report { added, refused, not_utf8: found.not_utf8, notes: found.remarks })
+        let mut notes = found.remarks;
+        for skill in with_ingle.iter().filter(|skill| names.contains(&skill.name)) {
+            notes.push(format!(
+                "{} takes the place of the skill that comes with Ingle, until you remove it.",
+                skill.name
+            ));
+        }
+        Ok(Report { added, refused, not_utf8: found.not_utf8, notes })
     }
 
     /// From a zip file, a `SKILL.md`, or a repository or folder on GitHub. The agent's rules can forbid it.

@@ -20,7 +20,9 @@ pub fn pieces(headers: &HeaderMap, body: Body, most_bytes: u64) -> BoxStream<'st
         return body.into_data_stream().map_err(|_| io::Error::other("the upload was cut off")).boxed();
     };
     // The parser takes in all that is ready. With a pause after each piece, it holds little of a fast upload.
-    let paced = body.into_data_stream().then(|piece| async {
+    // It also needs one before the end, or it takes a form that came in one piece for one that was cut off.
+    let end = futures_util::stream::iter([Ok(Bytes::new())]);
+    let paced = body.into_data_stream().chain(end).then(|piece| async {
         tokio::task::yield_now().await;
         piece
     });
@@ -52,5 +54,19 @@ fn zip_of(mut form: Multipart<'static>, most_bytes: u64) -> impl Stream<Item = i
             }
         }
         yield Bytes::from(zip.finish().map_err(failed)?);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_form_that_comes_in_one_piece_is_read() {
+        let headers = HeaderMap::from_iter([(CONTENT_TYPE, "multipart/form-data; boundary=B".parse().unwrap())]);
+        let form = "--B\r\nContent-Disposition: form-data; name=\"file\"; filename=\"a.md\"\r\n\r\nA note\r\n--B--\r\n";
+        let zip: Vec<Bytes> = pieces(&headers, Body::from(form), 1 << 20).try_collect().await.unwrap();
+        let mut zip = zip::ZipArchive::new(io::Cursor::new(zip.concat())).unwrap();
+        assert_eq!(io::read_to_string(zip.by_name("a.md").unwrap()).unwrap(), "A note");
     }
 }

@@ -31,7 +31,20 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
     // For each link or image that is open, whether it was given an `<a>`.
     let mut links: Vec<bool> = Vec::new();
     let mut is_in_code = false;
-    let events = TextMergeStream::new(Parser::new_ext(source, options)).flat_map(|event| match event {
+    // The file of an open `![[picture.png|300]]`. What follows the bar there is a size, and no name for a link.
+    let mut sized_picture = None;
+    let events = TextMergeStream::new(Parser::new_ext(source, options)).map(|event| match event {
+        Event::Start(Tag::Image { link_type: LinkType::WikiLink { has_pothole: true }, ref dest_url, .. }) => {
+            sized_picture = Some(dest_url.clone());
+            event
+        }
+        Event::Text(text) => {
+            let is_a_size = text.chars().all(|c| c.is_ascii_digit() || c == 'x');
+            Event::Text(sized_picture.take().filter(|_| is_a_size).unwrap_or(text))
+        }
+        other => other,
+    });
+    let events = events.flat_map(|event| match event {
         Event::Text(text) if !is_in_code && links.is_empty() && text.contains("://") => with_links(&text),
         // With no ids, which are the page's own.
         Event::FootnoteReference(name) => vec![Event::Text(format!("[{name}]").into())],

@@ -8,7 +8,7 @@ use crate::agent::Agents;
 use crate::auth::User;
 use crate::http::problem::Result;
 use crate::ids::Name;
-use crate::model::Models;
+use crate::model::{ModelRef, Models};
 
 /// A provider that is down must not hold the page up.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -55,7 +55,11 @@ impl ModelChoice {
                 .await?
                 .into_iter()
                 .filter_map(|agent| Some((agent.created_at, agent.model?)));
-            let newest = used.max_by_key(|(at, _)| *at).map(|(_, model)| model.to_string());
+            let is_usable = |model: &ModelRef| self.providers.iter().any(|(name, _)| name.as_str() == model.provider());
+            let newest = used
+                .filter(|(_, model)| is_usable(model))
+                .max_by_key(|(at, _)| *at)
+                .map(|(_, model)| model.to_string());
             self.chosen = newest.or(self.recommended.clone()).unwrap_or_default();
         }
         Ok(self)

@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::{Fields, filled, page, rejected, words};
 use crate::agent::{Agent, Agents};
+use crate::auth::User;
 use crate::http::Services;
 use crate::http::guard::Admin;
 use crate::http::problem::{Problem, Result};
@@ -140,9 +141,25 @@ struct Show {
     prices: Vec<Priced>,
     /// The first few.
     without_a_model: Vec<Agent>,
+    /// Why a change was refused.
+    error: Option<String>,
 }
 
 impl Show {
+    async fn new(models: &Models, agents: &Agents, admin: &User, name: &str) -> Result<Self> {
+        let provider = models.provider(&admin.id, name).await?;
+        let mut prices = models.prices(&admin.id).await?;
+        prices.retain(|one| one.model.provider() == provider.name.as_str());
+        let agents = agents.list(&admin.id, 0, u32::MAX).await?;
+        Ok(Self {
+            provider,
+            without_a_model: agents.into_iter().filter(|agent| agent.model.is_none()).take(3).collect(),
+            prices,
+            models: models.test_provider(&admin.id, name).await.map_err(|error| Problem::from(error).detail),
+            error: None,
+        })
+    }
+
     fn chat_models(&self) -> Vec<&ListedModel> {
         self.models.iter().flat_map(|models| models.iter()).filter(|model| model.is_for_chat).collect()
     }
@@ -158,16 +175,7 @@ async fn show(
     Admin(admin): Admin,
     Path(name): Path<String>,
 ) -> Result<Response> {
-    let provider = models.provider(&admin.id, &name).await?;
-    let mut prices = models.prices(&admin.id).await?;
-    prices.retain(|one| one.model.provider() == provider.name.as_str());
-    let agents = agents.list(&admin.id, 0, u32::MAX).await?;
-    page(&Show {
-        provider,
-        without_a_model: agents.into_iter().filter(|agent| agent.model.is_none()).take(3).collect(),
-        prices,
-        models: models.test_provider(&admin.id, &name).await.map_err(|error| Problem::from(error).detail),
-    })
+    page(&Show::new(&models, &agents, &admin, &name).await?)
 }
 
 #[derive(Deserialize)]
@@ -181,15 +189,23 @@ struct Changes {
 
 async fn update(
     State(models): State<Models>,
+    State(agents): State<Agents>,
     Admin(admin): Admin,
     Path(name): Path<String>,
     Form(changes): Form<Changes>,
-) -> Result<Redirect> {
-    let keeps_headers = changes.headers.expose_secret().trim().is_empty() && changes.remove_headers.is_none();
-    let headers = if keeps_headers { None } else { Some(ExtraHeaders::parse(changes.headers.expose_secret())?) };
-    let changes = ProviderChanges { base_url: Some(changes.base_url.parse()?), key: changes.key, headers };
-    let provider = models.update_provider(&admin.id, &name, changes).await?;
-    Ok(Redirect::to(&words::provider_url(&provider.name)))
+) -> Result<Response> {
+    let update = async {
+        let keeps_headers = changes.headers.expose_secret().trim().is_empty() && changes.remove_headers.is_none();
+        let headers = if keeps_headers { None } else { Some(ExtraHeaders::parse(changes.headers.expose_secret())?) };
+        let changes = ProviderChanges { base_url: Some(changes.base_url.parse()?), key: changes.key, headers };
+        Ok::<_, Problem>(models.update_provider(&admin.id, &name, changes).await?)
+    };
+    match update.await {
+        Ok(provider) => Ok(Redirect::to(&words::provider_url(&provider.name)).into_response()),
+        Err(Problem { status, detail }) => {
+            rejected(status, &Show { error: Some(detail), ..Show::new(&models, &agents, &admin, &name).await? })
+        }
+    }
 }
 
 /// A form with no price of input removes the price.

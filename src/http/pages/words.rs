@@ -125,6 +125,13 @@ pub fn tally(tally: &Tally) -> String {
     }
 }
 
+/// A price in US dollars, such as $3, $1.10 or $0.075.
+pub fn rate(usd: &f64) -> String {
+    let digits = usd.to_string();
+    let has_one_decimal = digits.split_once('.').is_some_and(|(_, decimals)| decimals.len() == 1);
+    format!("${digits}{}", if has_one_decimal { "0" } else { "" })
+}
+
 pub fn dollars(millionths: &i64) -> String {
     match *millionths {
         0 => "$0".to_owned(),

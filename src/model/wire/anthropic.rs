@@ -47,7 +47,7 @@ pub fn encode(request: &Request) -> Value {
     match request.dialect.thinking {
         Thinking::Adaptive => body["thinking"] = json!({"type": "adaptive", "display": "summarized"}),
         Thinking::Budget if budget >= LEAST_THINKING => {
-            body["thinking"] = json!({"type": "enabled", "budget_tokens": budget})
+            body["thinking"] = json!({"type": "enabled", "budget_tokens": budget});
         }
         Thinking::Budget | Thinking::Off => {}
     }
