@@ -222,7 +222,7 @@ impl Relay<'_> {
         if self.spellings.is_some() {
             inject::ask_for_a_plain_reply(&mut request.headers);
         }
-        let only_reads = matches!(request.method, Method::GET | Method::HEAD)
+        let only_reads = matches!(request.method.as_str(), "GET" | "HEAD" | "OPTIONS" | "PROPFIND" | "REPORT")
             && !is_websocket
             && !request.headers.keys().any(|name| name.as_str().starts_with("x-") && name.as_str().contains("method"));
         let gist = gist(request);

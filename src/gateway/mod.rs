@@ -42,7 +42,7 @@ pub use self::inference::is_too_intricate;
 pub use self::loan::{Lender, Loan};
 pub use self::log::{Decision, Entry};
 pub use self::outlet::Outlet;
-pub use self::policy::{Effect, Mode, Policy, Rule, Verdict};
+pub use self::policy::{Effect, Mode, Policy, Rule, Verdict, without_query};
 pub use self::search::{Engine, Hit, SearchService};
 pub use self::secrets::{Binding, Secret, SecretName};
 use crate::ids::{Invalid, MachineId};

@@ -41,7 +41,7 @@ pub struct Rule {
     pub ca: Option<String>,
     /// If set, the rule is about requests that write with this secret, and not about connecting.
     pub secret: Option<String>,
-    /// And only about this method, path and query.
+    /// And only about this method and path. With `once`, and for a deny, about this query too.
     pub request: Option<String>,
     /// It is good for what is waiting now, or else for the next use.
     pub once: bool,
@@ -137,6 +137,8 @@ impl Policy {
 
     pub fn on_writing(&self, destination: &Destination, secret: &str, request: &str, began: Time) -> Verdict<'_> {
         let is_about_it = |rule: &Rule| {
+            let is_lasting_allow = rule.effect == Effect::Allow && !rule.once;
+            let request = if is_lasting_allow { without_query(request) } else { request };
             rule.secret.as_deref() == Some(secret) && rule.request.as_ref().is_none_or(|only| only == request)
         };
         self.by_rule(destination, began, is_about_it).unwrap_or(Verdict::Ask)
@@ -157,6 +159,11 @@ impl Policy {
             .min_by_key(|rule| (rule.effect == Effect::Allow, rule.to.is_none(), rule.ca.is_none(), rule.once))?;
         Some(if rule.effect == Effect::Allow { Verdict::Allow(Some(rule)) } else { Verdict::Deny(Some(rule)) })
     }
+}
+
+/// The method and path of a request such as `POST /orders?id=7`.
+pub fn without_query(request: &str) -> &str {
+    request.split_once('?').map_or(request, |(start, _)| start)
 }
 
 #[cfg(test)]
@@ -197,7 +204,8 @@ mod tests {
             Rule { secret: Some("A".into()), request: Some("POST /a".into()), ..rule(Effect::Allow, "example.com") };
         let (policy, there) = (Policy { mode: Mode::Ask, rules: vec![leave.clone()] }, to("example.com"));
         let writing = |secret, request| policy.on_writing(&there, secret, request, Time::now());
-        assert_eq!(writing("A", "POST /a"), Verdict::Allow(Some(&leave)));
+        assert_eq!(writing("A", "POST /a?page=2"), Verdict::Allow(Some(&leave)));
+        assert_eq!(writing("A", "POST /a/b"), Verdict::Ask);
         assert_eq!([writing("B", "POST /a"), writing("A", "DELETE /a")], [Verdict::Ask, Verdict::Ask]);
         assert_eq!(policy.on_connecting(&there, Time::now()), Verdict::Ask);
     }

@@ -82,7 +82,7 @@ impl Gateway {
         .await
     }
 
-    /// It takes the place of one with the same effect and host. An allow also lifts the passing denies that a "no" left.
+    /// It takes the place of one with the same effect and host. An allow also lifts the passing deny that a "no" to that host left.
     ///
     /// The caller must see to it that only an admin gives `to` or `ca`.
     pub async fn add_rule(&self, machine: &MachineId, mut rule: Rule) -> Result<Rule, Error> {
@@ -96,7 +96,7 @@ impl Gateway {
             for old in policy(db, machine)?.rules.iter().filter(|old| old.secret.is_none()) {
                 let is_a_no = old.effect == Effect::Deny && old.expires_at.is_some();
                 // Allowing a LAN service's name again must not lose its address, which only an admin can give back.
-                if new.effect == Effect::Allow && is_a_no
+                if new.effect == Effect::Allow && is_a_no && (new.host.covers(&old.host) || old.host.covers(&new.host))
                     || (old.effect, &old.host) == (new.effect, &new.host) && (old.to.is_none() || new.to.is_some())
                 {
                     db.run("DELETE FROM rules WHERE id = ?", [&old.id])?;

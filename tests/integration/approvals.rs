@@ -23,6 +23,8 @@ async fn a_connection_waits_for_its_answer_and_each_answer_lasts_as_it_says() {
     assert_ne!(answered("curl -s https://no.example.com", &["deny"]).await.code, 0);
     assert_has(server.sh("curl -s no.example.com").await.ok(), "the user said no");
     assert_eq!(internet.lookups(), [""; 0]);
+    server.egress("allow", &["other.example.com"]).await;
+    assert_has(server.sh("curl -s no.example.com").await.ok(), "the user said no");
     server.egress("allow", &["no.example.com"]).await;
     assert_eq!(server.sh("curl -s no.example.com").await.ok(), "hello\n");
 
@@ -177,4 +179,15 @@ async fn a_disposable_machine_keeps_its_files_while_a_question_is_open() {
     server.cli(&["machine", "stop", "temp"]).await.ok();
     server.answer("no").await;
     assert_eq!(sh("ls").await, "");
+}
+
+#[tokio::test]
+async fn a_stop_withdraws_what_the_turns_commands_have_asked() {
+    let (_internet, server, model) = Internet::with_agent("ask", &[]).await;
+    model.script([bash(CURL)]);
+    let conversation = server.begin("Go").await;
+    server.approvals(1).await;
+    server.post(&format!("{conversation}/stop"), Value::Null).await;
+    assert_eq!(server.after_turns(&conversation, 1).await.of("answer")[0]["answer"], "withdrawn");
+    assert_eq!(server.get("/approvals").await["items"], json!([]));
 }

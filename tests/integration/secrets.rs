@@ -129,7 +129,11 @@ async fn a_secret_that_asks_lets_reads_through_and_holds_each_write() {
         server.answer(answer).await;
         assert_has(server.output(&job, 0).await.ok(), expected);
     }
-    assert_eq!(server.sh(&format!("{PRIVATE} -X PUT")).await.ok(), "welcome\n");
+    for method in ["DELETE", "PROPFIND", "REPORT"] {
+        assert_eq!(server.sh(&format!("{PRIVATE}?id=8 -X {method}")).await.ok(), "welcome\n");
+    }
+    server.job(&format!("{PRIVATE} -X PUT"), json!({})).await;
+    assert_has(server.approvals(1).await[0]["summary"].as_str().unwrap(), "PUT /private");
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use crate::agent::powers::{self, Permission};
 use crate::agent::tools::{Planner, add_late};
 use crate::agent::{Agent, State, log, roster};
 use crate::browser::logins;
-use crate::gateway::{self, Effect, Pattern, Rule, SecretName, Verdict, rules};
+use crate::gateway::{self, Effect, Pattern, Rule, SecretName, Verdict, rules, without_query};
 use crate::ids::{ApprovalId, ConversationId};
 use crate::store::Time;
 
@@ -185,7 +185,8 @@ fn make_lasting(db: &Connection, agent: &Agent, approval: &Approval, answer: Ans
         }
     };
     let Some(destination) = approval.question.destination() else { return Ok(()) };
-    let allow = Rule { secret, ..Rule::new(Effect::Allow, Pattern::around(&destination)) };
+    let method_and_path = request.as_deref().map(|request| without_query(request).to_owned());
+    let allow = Rule { secret, request: method_and_path, ..Rule::new(Effect::Allow, Pattern::around(&destination)) };
     let rule = match answer {
         Answer::Once => Rule { once: true, request, ..allow.lasting(HOUR) },
         Answer::Hour => allow.lasting(HOUR),

@@ -119,6 +119,22 @@ pub(super) fn withdraw(db: &Connection, agent: &Agent, conversation: &Conversati
         .try_for_each(|approval| table::close(db, approval, Answer::Withdrawn))
 }
 
+/// Withdraws what the commands of a stopped turn have asked to do. A later yes would start that work again.
+pub(super) fn withdraw_after_stop(
+    db: &Connection,
+    agent: &Agent,
+    conversation: &ConversationId,
+) -> rusqlite::Result<()> {
+    for approval in table::pending_of(db, &agent.id)? {
+        let is_an_act =
+            matches!(approval.question, Question::Connect { .. } | Question::Write { .. } | Question::Tool { .. });
+        if is_an_act && approval.conversation.as_ref() == Some(conversation) {
+            table::close(db, &approval, Answer::Withdrawn)?;
+        }
+    }
+    Ok(())
+}
+
 impl Agents {
     /// Those that wait, the oldest first.
     pub async fn approvals(&self, owner: &UserId) -> Result<Vec<Approval>, Error> {

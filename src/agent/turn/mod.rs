@@ -86,6 +86,9 @@ impl Turn {
                     if outcome == Outcome::Stopped {
                         turn.cancel_harness().await?;
                     }
+                    if situation.stopping {
+                        turn.write(approval::withdraw_after_stop).await?;
+                    }
                     match turn.is_set_aside {
                         true => turn.end(Outcome::Failed, settles, Some(recovery::SET_ASIDE.to_owned())).await?,
                         false => turn.end(outcome, settles, None).await?,
