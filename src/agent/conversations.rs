@@ -89,6 +89,7 @@ impl Agents {
             agents.0.hub.join(&conversation.id).stir();
             machine.inspect(|machine| agents.0.gateway.announce(machine));
             agents.0.files.remove(&conversation.agent_id, unused).await?;
+            agents.0.store.erase_deleted().await?;
             agents.drop_from_indexes(&conversation).await
         });
         task.await.map_err(|_| Error::Interrupted)?

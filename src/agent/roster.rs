@@ -280,7 +280,8 @@ impl Agents {
         self.0.remarks.take(&agent.id);
         self.memory(&agent).remove().await?;
         self.0.memories.conversation_index(&agent.owner).await.erase().await?;
-        Ok(self.0.files.remove_all(&agent.id).await?)
+        self.0.files.remove_all(&agent.id).await?;
+        Ok(self.0.store.erase_deleted().await?)
     }
 
     /// Ends all of its turns, as its user's Stop would.

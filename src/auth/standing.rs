@@ -94,6 +94,7 @@ impl Auth {
             db.all(sql, [&id], value::<String>)?.iter().try_for_each(|holder| Budget::remove(db, holder))?;
             db.run("DELETE FROM users WHERE id = ?", [&id])
         });
-        Ok(remove.await.map(drop)?)
+        remove.await?;
+        Ok(self.store.erase_deleted().await?)
     }
 }

@@ -31,6 +31,8 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/010_household.sql"),
 ];
 
+const BEFORE_UPGRADE: &str = "before-upgrade";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the database failed: {0}")]
@@ -66,8 +68,8 @@ pub struct Store {
 impl Store {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let mut writer = connect(path)?;
-        // NORMAL would lose the last commits in a power cut. Deleted rows are zeroed where that costs no extra write.
-        writer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST")?;
+        // NORMAL would lose the last commits in a power cut. Deleted rows are zeroed.
+        writer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")?;
         migrate(&mut writer, path, MIGRATIONS)?;
         let reader = connect(path)?;
         reader.pragma_update(None, "query_only", true)?;
@@ -101,6 +103,20 @@ impl Store {
         change: impl FnOnce(&Transaction) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
         self.writer.transact(TransactionBehavior::Immediate, change, Some(self.commits.clone())).await
+    }
+
+    /// Removes the last copies of rows that have been deleted: in the write-ahead log, and in the copy from before an upgrade.
+    pub async fn erase_deleted(&self) -> Result<(), Error> {
+        let (reply, outcome) = oneshot::channel();
+        let work = move |connection: &mut Connection| {
+            let copy = Path::new(connection.path().unwrap_or_default()).with_added_extension(BEFORE_UPGRADE);
+            if let Err(error) = durable::remove(&copy) {
+                tracing::error!("{} could not be removed: {error}", copy.display());
+            }
+            let _ = reply.send(connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
+        };
+        self.writer.0.send(Box::new(work)).map_err(|_| Error::Gone)?;
+        Ok(outcome.await.map_err(|_| Error::Gone)??)
     }
 
     /// Changes after every write, for whoever would otherwise poll.
@@ -162,7 +178,7 @@ fn version(connection: &Connection) -> Result<u32, Error> {
 /// All of them or none, after leaving a copy of the database beside it.
 fn migrate(connection: &mut Connection, path: &Path, migrations: &[&str]) -> Result<(), Error> {
     const COPY_LASTS: Duration = Duration::from_secs(30 * 86_400);
-    let (done, copy) = (version(connection)? as usize, path.with_added_extension("before-upgrade"));
+    let (done, copy) = (version(connection)? as usize, path.with_added_extension(BEFORE_UPGRADE));
     if done == migrations.len() {
         // It has what users have deleted since.
         if copy

@@ -86,7 +86,7 @@ async fn one_search_covers_a_users_agents_outlives_a_ruined_index_and_keeps_noth
     server.cli(&["user", "add", "kim"]).await.ok();
     server.cli(&["agent", "create", "cy", "--owner", "kim"]).await.ok();
     server.cli(&["--as", "kim", "ask", "cy", "!echo"]).await.ok();
-    model.script([say("A ferry, and a quokka on it."), say("Ferry, ferry.")]);
+    model.script([say(&format!("A ferry, and {}on it.", "a quokka ".repeat(1500))), say("Ferry, ferry.")]);
     server.cli(&["ask", "bo", "One"]).await.ok();
     server.turn("Two").await;
     let found = async |user| {
@@ -104,7 +104,7 @@ async fn one_search_covers_a_users_agents_outlives_a_ruined_index_and_keeps_noth
     assert_eq!(found("admin").await, json!(["ada", "bo"]));
 
     server.cli(&["agent", "delete", "bo", "--yes"]).await.ok();
-    assert_eq!((indexes().count(), found("admin").await), (0, json!(["ada"])));
+    assert_eq!((server.files_with("quokka"), found("admin").await), (vec![], json!(["ada"])));
 }
 
 #[tokio::test]
