@@ -39,14 +39,16 @@ pub fn is_due(events: &[Event], tokens: u32, window: u32) -> bool {
     compaction.is_none_or(|(event, _)| event.seq <= saw) && (read.len() > MOST_EVENTS || is_crowded())
 }
 
-/// Whether there is a long run of commands that no model has seen, and so nothing to sum up.
+/// Whether there is a long run of commands that no model has seen, which is cleared without asking one for a summary.
 /// That is also so with a harness, which keeps its own context.
 pub fn needs_no_summary(events: &[Event], has_harness: bool) -> bool {
-    let is_for_a_model = |event: &Event| match &event.body {
-        Body::Message { text, .. } => command(text).is_none(),
-        body => matches!(body, Body::Reply { .. }),
-    };
-    events.len() > MOST_EVENTS && (has_harness || !events.iter().any(is_for_a_model))
+    let unseen = if has_harness { events } else { &events[last_reply(events).map_or(0, |place| place + 1)..] };
+    unseen.len() > MOST_EVENTS
+}
+
+/// Its place in `events`.
+pub fn last_reply(events: &[Event]) -> Option<usize> {
+    events.iter().rposition(|event| matches!(event.body, Body::Reply { .. }))
 }
 
 /// For the events up to `saw`. With no new summary, the last one stands.

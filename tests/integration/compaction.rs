@@ -156,3 +156,16 @@ async fn a_task_that_is_tried_again_and_a_rut_both_outlast_compactions_that_brin
     assert_has(events.of("compacted")[0]["summary"].as_str().unwrap(), "seq 3000");
     assert_eq!(server.approvals(1).await[0]["summary"], "go on, after making the same call 8 times");
 }
+
+#[tokio::test]
+async fn a_long_run_of_commands_is_cleared_and_what_was_said_before_it_is_kept() {
+    let (server, model) = Server::with_model("anthropic").await;
+    model.script([say("The fern needs water."), say("Still thirsty.")]);
+    let (conversation, _) = server.turn("Mind my plants").await;
+    for _ in 0..201 {
+        server.send(&conversation, "!true").await;
+    }
+    until("it has been cleared", async || !server.settled(&conversation).await.of("compacted").is_empty()).await;
+    assert_eq!(server.next_turn(&conversation, "Well?").await.reply(), "Still thirsty.");
+    assert!(model.last_request().contains("Mind my plants") && model.last_request().contains("The fern needs water."));
+}

@@ -131,7 +131,7 @@ impl Turn {
     }
 
     /// For a model that has written no summary.
-    fn outline(&self, saw: Seq) -> String {
+    pub(super) fn outline(&self, saw: Seq) -> String {
         let ((old, events), room) = (Compaction::split(&self.events), self.usable_window() as usize / 4);
         let old = old.map(|(_, old)| context::shortened(&old.summary, room)).unwrap_or_default();
         format!("{old}\n{}", compaction::outline(&events[..events.partition_point(|event| event.seq <= saw)], room))

@@ -103,7 +103,9 @@ impl Turn {
                 // An event that was not the turn's own came in the way of its coming to rest.
                 _ if step.resting_state() != Some(turn.state) => turn.append(Vec::new()).await?,
                 Step::Rest if compaction::needs_no_summary(&turn.events, has_harness) => {
-                    turn.compact(turn.last_seq(), "", Default::default()).await?;
+                    let last_reply = compaction::last_reply(&turn.events).filter(|_| !has_harness);
+                    let summary = last_reply.map(|place| turn.outline(turn.events[place].seq)).unwrap_or_default();
+                    turn.compact(turn.last_seq(), &summary, Default::default()).await?;
                 }
                 Step::WaitForTasks if std::mem::take(&mut turn.was_interrupted) => {
                     turn.write(|db, _, id| recovery::acquit(db, id)).await?;
