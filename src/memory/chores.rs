@@ -1,13 +1,17 @@
 //! Work that a memory needs later. It is a row until it is done, so it outlasts restarts, and a memory with none costs
 //! nothing. One task for each kind sleeps until the earliest, so that a remote that hangs holds up no timeline.
+//! It does one chore at a time for each user, so that one user's stalled model or remote holds up no other user.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use rusqlite::{Row, params};
 use serde::Serialize;
 
 use super::{Memories, Memory, Result, Subject};
-use crate::ids::AgentId;
+use crate::ids::{AgentId, UserId};
 use crate::store::{Json, Sql, Time};
 
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -106,31 +110,46 @@ impl Memories {
     ) {
         /// If the database is at fault, the same chore is still due.
         const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
-        let mut news = self.0.new_chores.subscribe();
-        loop {
-            let sql = "SELECT agent_id, due_at FROM memory_chores WHERE chore = ? ORDER BY due_at LIMIT 1";
-            let first = self
-                .0
-                .parts
-                .store
-                .read(move |db| db.first(sql, [Json(chore)], |row: &Row| <(AgentId, Time)>::try_from(row)));
-            let Ok(Some((agent, due))) = first.await else {
-                let _ = news.changed().await;
-                continue;
-            };
-            if let Ok(wait) = Duration::try_from(due.0.duration_since(jiff::Timestamp::now())) {
-                let _ = tokio::time::timeout(wait, news.changed()).await;
-                continue;
-            }
+        let most_at_once = if matches!(chore, Chore::Pack) { 1 } else { 16 };
+        let work = |agent: AgentId, owner: UserId| async move {
             let Some(subject) = subject_of(agent).await else {
                 tokio::time::sleep(AFTER_A_FAILURE).await;
-                continue;
+                return owner;
             };
             let memory = self.of(subject);
             if let Err(error) = memory.do_chore(chore).await {
                 tracing::warn!(agent = %memory.subject.name, ?chore, "it will be tried again: {error}");
                 tokio::time::sleep(AFTER_A_FAILURE).await;
             }
+            owner
+        };
+        let (mut news, mut under_way, mut busy) =
+            (self.0.new_chores.subscribe(), FuturesUnordered::new(), HashSet::new());
+        loop {
+            let next = if busy.len() < most_at_once { self.first_chore(chore, &busy).await } else { None };
+            let mut wait = Duration::MAX;
+            if let Some((agent, owner, due)) = next {
+                let Ok(until_due) = Duration::try_from(due.0.duration_since(jiff::Timestamp::now())) else {
+                    busy.insert(owner.clone());
+                    under_way.push(work(agent, owner));
+                    continue;
+                };
+                wait = until_due;
+            }
+            tokio::select! {
+                Some(owner) = under_way.next() => {
+                    busy.remove(&owner);
+                }
+                _ = tokio::time::timeout(wait, news.changed()) => {}
+            }
         }
+    }
+
+    /// The earliest of its kind, among the users who are not `busy`.
+    async fn first_chore(&self, chore: Chore, busy: &HashSet<UserId>) -> Option<(AgentId, UserId, Time)> {
+        let sql = "SELECT agent_id, agents.owner_id, due_at FROM memory_chores JOIN agents ON agents.id = agent_id
+            WHERE chore = ? AND agents.owner_id NOT IN (SELECT value FROM json_each(?)) ORDER BY due_at LIMIT 1";
+        let values = (Json(chore), Json(busy.clone()));
+        self.0.parts.store.read(move |db| db.first(sql, values, |row: &Row| row.try_into())).await.ok()?
     }
 }

@@ -34,6 +34,9 @@ const GRACE_MINUTES: i64 = 15;
 /// Of all the sources of one summary, which fits a small model's window.
 const LONGEST_INPUT: usize = 16 << 10;
 
+/// Of records in one request, which share its input evenly.
+const MOST_AT_ONCE: usize = 32;
+
 pub struct Record {
     pub origin: Origin,
     pub at: Time,
@@ -105,7 +108,7 @@ impl Memory {
             ([only], _) => {
                 only.split_once('\n').filter(|_| only.starts_with("# ")).map_or(&only[..], |(_, rest)| rest).to_owned()
             }
-            (_, Some(model)) => self.summarise(model, &period, &texts).await?,
+            (_, Some(model)) => self.summarise(model, &period, texts.clone()).await?,
             (_, None) => return Ok(None),
         };
         // What was forgotten while the model wrote must not come back.
@@ -123,9 +126,20 @@ impl Memory {
         Ok(Some(Time::now()))
     }
 
-    async fn summarise(&self, model: &ModelRef, period: &Period, texts: &[String]) -> Result<String> {
-        let share = (LONGEST_INPUT / texts.len()).max(160);
-        let records: Vec<_> = texts.iter().take(LONGEST_INPUT / share).map(|text| start_of(text, share)).collect();
+    /// A busy period is summed up in parts, and then the parts are, so that no record is retired unread.
+    async fn summarise(&self, model: &ModelRef, period: &Period, mut texts: Vec<String>) -> Result<String> {
+        while texts.len() > MOST_AT_ONCE {
+            let mut summaries = Vec::new();
+            for part in texts.chunks(MOST_AT_ONCE) {
+                summaries.push(self.summarise_part(model, period, part).await?);
+            }
+            texts = summaries;
+        }
+        self.summarise_part(model, period, &texts).await
+    }
+
+    async fn summarise_part(&self, model: &ModelRef, period: &Period, texts: &[String]) -> Result<String> {
+        let records: Vec<_> = texts.iter().map(|text| start_of(text, LONGEST_INPUT / texts.len())).collect();
         let preamble =
             Preamble { system: include_str!("../../assets/memory/condense.md").to_owned(), tools: Vec::new() };
         let messages =

@@ -1,6 +1,6 @@
 use nix::sys::signal::Signal;
 
-use crate::support::model::{refuse, say};
+use crate::support::model::{Step, refuse, say};
 use crate::support::notes::MEMORY;
 use crate::support::*;
 
@@ -76,4 +76,31 @@ async fn closed_periods_are_condensed_once_after_downtime_and_their_sources_reti
     catch_up(&mut server).await;
     assert_has(server.note("timeline/monthly/2020-05.md").await.unwrap(), "Kept.");
     assert!(server.note("timeline/raw/2020-05-05/100000-e.md").await.is_some());
+}
+
+#[tokio::test]
+async fn every_record_of_a_busy_hour_is_read_while_another_users_call_stalls() {
+    let (mut server, model) = Server::with_model("anthropic").await;
+    model.improvise(|heard| Step { hold: heard.last.contains("eve did"), ..say("Jobs.") });
+    server.cli(&["user", "add", "bob"]).await.ok();
+    server.cli(&["agent", "create", "eve", "--owner", "bob", "--model", "test/scripted"]).await.ok();
+    for (user, agent, count) in [("bob", "eve", 2), ("admin", "ada", 120)] {
+        let folder = server.scratch().join(agent);
+        for number in 0..count {
+            notes::put(
+                &folder,
+                &format!("timeline/raw/2020-03-02/091000-{number}.md"),
+                format!("{agent} did job {number}.").as_bytes(),
+            );
+        }
+        server.cli(&["--as", user, "memory", "import", agent, folder.to_str().unwrap()]).await.ok();
+    }
+    server.signal(Signal::SIGKILL).await;
+    let sql = "REPLACE INTO memory_chores SELECT id, 'timeline', name = 'ada', NULL, 0, NULL FROM agents";
+    rusqlite::Connection::open(server.data.join("ingle.db")).unwrap().execute(sql, []).unwrap();
+    server.serve().await;
+
+    until("the month is summed up", async || server.note("timeline/monthly/2020-03.md").await.is_some()).await;
+    let read = serde_json::Value::from(model.requests()).to_string();
+    assert!(read.contains("eve did") && (0..120).all(|number| read.contains(&format!("ada did job {number}."))));
 }
