@@ -28,7 +28,8 @@ pub fn router() -> Router<Services> {
     Router::new()
         .route("/models", get(models))
         .route("/models/{agent}", get(async |user: User, agent: Agent| Json(as_model(&user, &agent))))
-        .route("/chat/completions", post(complete).layer(DefaultBodyLimit::max(BODY_LIMIT)))
+        .route("/chat/completions", post(complete))
+        .layer(DefaultBodyLimit::max(BODY_LIMIT))
 }
 
 pub async fn dress_error(response: Response) -> Response {

@@ -119,7 +119,7 @@ async fn what_is_no_note_is_refused_and_a_secret_is_masked_and_the_agent_is_told
         "link.md was not",
         "up was not",
         ".git was not",
-        "huge.md was not saved: a note can be at most 1 MiB",
+        "huge.md was not saved: a note or an attachment can be at most 1 MiB",
         "binary.md was not saved: only text",
         "pipe was",
         "new?line.md",
