@@ -6,7 +6,7 @@ import { bash, setUp, setUpAgent } from "./harness.mjs";
 
 test("an admin sees who costs what, stops a machine, backs up, and disables and deletes a member", async (t) => {
   const { server, model, page, look, tap, see } = await setUpAgent(t);
-  server.cli(["price", "set", "test/scripted", "--input", "300", "--output", "1500"]);
+  server.cli(["price", "set", "test/scripted", "--input", "300", "--output", "150"]);
   server.cli(["user", "invite", "Alice", "--model", "test/scripted"]);
   await model.script({ calls: [bash("true")] }, { text: "Done." }, { text: "Hello." });
   server.cli(["ask", "Ada", "Go"]);
