@@ -367,18 +367,20 @@ start_service() {
 }
 
 keep_previous() {
-  local file
+  local file files=("$bin/ingle" "$unit" "$data"/ingle.{db,db-wal,toml})
   # After a run that was cut off, what it kept is still the last that worked, unless Ingle has come up since.
   if as_root test -d "$previous" && ! is_up; then return; fi
   as_root rm -rf "$previous" "$previous.new"
   as_root test -e "$bin/ingle" -a -e "$data/ingle.db" || return 0
   as_root systemctl stop ingle 2>/dev/null || true
   as_root install -d -m 700 "$previous.new"
-  for file in "$bin/ingle" "$unit" "$data"/ingle.{db,db-wal,toml}; do
+  # With no pool yet, the new version will move the machines' disks into one, where the old version can't find them.
+  as_root test -e "$data/disks.img" || files+=("$data/machines")
+  for file in "${files[@]}"; do
     if ! as_root test -e "$file" || as_root cp -a --reflink=auto "$file" "$previous.new"; then continue; fi
     as_root rm -rf "$previous.new"
     as_root systemctl start ingle
-    fail "the database could not be copied, so nothing was upgraded. Is the disk full?"
+    fail "$file could not be copied, so nothing was upgraded. Is the disk full?"
   done
   as_root sync --file-system "$previous.new"
   as_root mv "$previous.new" "$previous"
@@ -387,7 +389,11 @@ keep_previous() {
 put_previous_back() {
   as_root systemctl stop ingle
   as_root rm -f "$data"/ingle.db-{wal,shm}
-  as_root find "$previous" \( -name 'ingle.db*' -o -name ingle.toml \) -exec cp -a --remove-destination -t "$data" {} +
+  if as_root test -d "$previous/machines"; then
+    as_root rm -rf "$data/machines" "$data"/disks.{img,spare}
+    as_root cp -a --reflink=auto "$previous/machines" "$data"
+  fi
+  as_root find "$previous" -maxdepth 1 \( -name 'ingle.db*' -o -name ingle.toml \) -exec cp -a --remove-destination -t "$data" {} +
   put 755 "$previous/ingle" "$bin/ingle"
   if as_root test -e "$previous/ingle.service"; then put 644 "$previous/ingle.service" "$unit"; fi
   start_service || fail "the new version did not start, and nor does the old one. It is kept in $previous"

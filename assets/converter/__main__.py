@@ -1,6 +1,7 @@
 """Turns a picture or a document into text and small pictures that a model can take. It runs in an agent's machine.
 
-It prints one JSON object, which src/agent/converter.rs reads. The files that it names are in the output folder.
+It prints one JSON object, which src/tool/workspace/converter.rs reads. The files that it names are in the output
+folder.
 """
 
 import argparse
@@ -73,6 +74,15 @@ def write_whole(path: Path, content: bytes) -> str:
     return str(path)
 
 
+def save_picture(folder: Path, page: int, content: bytes) -> dict[str, Any]:
+    from PIL import Image
+
+    ending = "png" if content.startswith(b"\x89PNG") else "jpg"
+    file = write_whole(folder / f"page-{page}.{ending}", content)
+    with Image.open(file) as picture:
+        return {"page": page, "file": file, "width": picture.width, "height": picture.height}
+
+
 def convert(path: Path, folder: Path, page: int | None, most_pictures: int) -> dict[str, Any]:
     source = open_source(path)
     if source is None:
@@ -95,9 +105,7 @@ def convert(path: Path, folder: Path, page: int | None, most_pictures: int) -> d
         text_file = write_whole(folder / name, text.encode(errors="replace"))
     pictures = []
     for number in wanted[:most_pictures]:
-        content = source.draw(number)
-        ending = "png" if content.startswith(b"\x89PNG") else "jpg"
-        pictures.append({"page": number, "file": write_whole(folder / f"page-{number}.{ending}", content)})
+        pictures.append(save_picture(folder, number, source.draw(number)))
     return {
         "outcome": "converted",
         "summary": source.summary,

@@ -89,25 +89,26 @@ impl Disks {
         })
     }
 
-    /// Takes all of the free room, so that none of it is written until the result is given to [`Self::release`].
+    /// Takes all of the free room, so that none of it is written until the balloons have their earlier sizes again.
     pub async fn take_free_room(&self) -> io::Result<Taken> {
         let [system, data, notes] = self.on_each(Disk::take_free_room).await?;
         let sizes_before = [system.size_before, data.size_before, notes.size_before];
         Ok(Taken { ranges: FreeRanges { system: system.ranges, data: data.ranges, notes: notes.ranges }, sizes_before })
     }
 
-    pub async fn release(&self, sizes_before: [u64; 3]) -> io::Result<()> {
+    /// `sizes` are in bytes, for the system disk, the data disk and the notes disk.
+    pub async fn resize_balloons(&self, sizes: [u64; 3]) -> io::Result<()> {
         let disks = self.all.clone();
-        let release = move || {
+        let resize = move || {
             let mut outcome = Ok(());
-            for (disk, size) in disks.iter().zip(sizes_before) {
+            for (disk, size) in disks.iter().zip(sizes) {
                 if let Some(balloon) = &*disk.balloon() {
                     outcome = outcome.and(balloon.resize(size));
                 }
             }
             outcome
         };
-        spawn_blocking(release).await?
+        spawn_blocking(resize).await?
     }
 
     async fn on_each<T: Send + 'static>(

@@ -1,12 +1,12 @@
-//! The messages on a machine's channel.
+//! The messages between the host and a guest.
 //!
 //! Each connection carries one [`Request`], as its first frame, and the [`Reply`] frames that answer it. That gives
 //! every stream its own back-pressure, and makes a dropped connection lose one request and nothing else.
 //!
 //! The guest opens connections too. Each begins with a [`Call`], and goes on as a [`crate::line::Line`].
 //!
-//! New fields must have defaults, so that old and new builds understand each other, and an old guest refuses a new
-//! request. Any other change raises [`VERSION`].
+//! Both ends are always of one build: the host supplies the guest agent at each boot, and discards a snapshot that has
+//! another. So a message can change freely.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -87,6 +87,9 @@ pub enum Request {
     DiskUse,
     /// Stops every process, and is answered by [`Reply::FreeRanges`]. Those ranges stay free until the host hangs up.
     FreeRanges,
+    /// Stops every process, and has the kernel discard all of the disks' free room. After [`Reply::Done`], that room stays free
+    /// until the host hangs up.
+    Discard,
     /// Ends every process, syncs, and ends the machine.
     Shutdown,
 }
@@ -162,13 +165,10 @@ pub enum Call {
 pub struct ToolsCommand {
     pub arguments: Vec<String>,
     /// From [`CONVERSATION`].
-    #[serde(default)]
     pub conversation: Option<String>,
     /// The working directory.
-    #[serde(default)]
     pub directory: Option<String>,
     /// Standard input, which is read only once the host has asked for it.
-    #[serde(default)]
     pub input: Option<String>,
 }
 
@@ -184,7 +184,6 @@ pub struct ToolsOutcome {
     pub stdout: String,
     pub stderr: String,
     /// Nothing was done. The command is to be sent again, with its standard input.
-    #[serde(default)]
     pub wants_input: bool,
 }
 
@@ -194,7 +193,6 @@ pub enum Reply {
     Hello {
         version: u32,
         /// Why the machine has no network, if it has none.
-        #[serde(default)]
         network_fault: Option<String>,
     },
     Done,
@@ -208,7 +206,6 @@ pub enum Reply {
     Jobs {
         running: u32,
         /// The age of the youngest process that a finished job has left behind.
-        #[serde(default)]
         youngest_orphan_ms: Option<u64>,
     },
     File {
@@ -298,7 +295,6 @@ pub struct Update {
     /// To be there even when they are empty.
     pub folders: Vec<String>,
     /// The files that are replaced are overwritten with zeros, as those that are removed always are.
-    #[serde(default)]
     pub erase: bool,
 }
 

@@ -117,6 +117,14 @@ struct Server {
     trusted: Mutex<String>,
 }
 
+/// How the disks' free room becomes holes in the host's files.
+enum Trim {
+    /// The host is told where the free room is, and makes the holes.
+    ByHost,
+    /// The kernel discards the free room, and its loop devices make the holes.
+    ByDiscard,
+}
+
 /// How long jobs have to tell the host that their writes failed.
 const TIME_TO_REPORT: Duration = Duration::from_millis(500);
 
@@ -205,6 +213,7 @@ impl Server {
             Request::Write { .. }
                 | Request::MemoryUpdate(_)
                 | Request::Start { .. }
+                | Request::Terminal { .. }
                 | Request::LimitDisks { .. }
                 | Request::DiskUse
                 | Request::Pause
@@ -267,14 +276,15 @@ impl Server {
             Request::DiskUse => {
                 return Ok(Reply::DiskUse(self.disks.usage().await.map_err(Failure::doing("measuring the disks"))?));
             }
-            Request::FreeRanges => return Err(self.lend_free_ranges(connection).await),
+            Request::FreeRanges => return Err(self.trim(Trim::ByHost, connection).await),
+            Request::Discard => return Err(self.trim(Trim::ByDiscard, connection).await),
             Request::Shutdown => self.shutdown.notify_one(),
         }
         Ok(Reply::Done)
     }
 
-    /// The disks look full meanwhile, so programs are paused, and new requests wait.
-    async fn lend_free_ranges(&self, connection: &mut impl Connection) -> Failure {
+    /// The disks look full meanwhile, or have no limit. So programs are paused, and new requests wait.
+    async fn trim(&self, how: Trim, connection: &mut impl Connection) -> Failure {
         let Ok(_alone) = self.trimming.try_write() else {
             return Failure::Refused(Refusal::Other, "a file is being written".to_owned());
         };
@@ -283,10 +293,18 @@ impl Server {
             Ok(taken) => taken,
             Err(error) => return Failure::doing("finding the free room")(error),
         };
-        if frame::write_message(connection, &Reply::FreeRanges(ranges)).await.is_ok() {
+        let reply = match how {
+            Trim::ByHost => Reply::FreeRanges(ranges),
+            Trim::ByDiscard => {
+                // ext4 discards only what has just been freed, which is why the free room has been taken first.
+                complain("free the room", self.disks.resize_balloons([0; 3]).await);
+                Reply::Done
+            }
+        };
+        if frame::write_message(connection, &reply).await.is_ok() {
             let _ = connection.read_u8().await;
         }
-        complain("give the free room back", self.disks.release(sizes_before).await);
+        complain("give the free room back", self.disks.resize_balloons(sizes_before).await);
         Failure::Disconnected
     }
 

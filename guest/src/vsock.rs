@@ -14,7 +14,7 @@ use tokio_vsock::VsockStream;
 
 pub struct Vsock {
     stream: VsockStream,
-    /// `None` once it has been.
+    /// Resolves when the connection is reset. It is `None` from then on.
     reset: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
 }
 

@@ -3,7 +3,6 @@
 use auth::User;
 use base::ids::{MachineId, Name};
 use base::sys::blocking;
-use futures_util::future::try_join_all;
 use machine::{State, Status};
 use rusqlite::Row;
 use serde::{Deserialize, Serialize};
@@ -45,36 +44,28 @@ impl Console {
                 users.name, agents.name NULLS LAST, m.id
             LIMIT ? OFFSET ?";
         let values = (Json(self.parts.machines.awake()), limit, offset);
-        let listed = self.parts.store.read(move |db| db.all(sql, values, |row: &Row| row.try_into())).await?;
-        let rows = try_join_all(listed.into_iter().map(|(id, user, agent)| self.row(id, user, agent))).await?;
+        let listed: Vec<(MachineId, Name, Option<Name>)> =
+            self.parts.store.read(move |db| db.all(sql, values, |row: &Row| row.try_into())).await?;
         let machines = self.parts.machines.clone();
-        let with_size = move |row: MachineRow| MachineRow { disk_used_bytes: machines.bytes_used(&row.id), ..row };
-        Ok(blocking(move || Ok(rows.into_iter().flatten().map(with_size).collect())).await?)
-    }
-
-    /// Without its size. `None` if it has just been deleted.
-    async fn row(&self, id: MachineId, user: Name, agent: Option<Name>) -> Result<Option<MachineRow>> {
-        let Status { state, failure, settings, .. } = match self.parts.machines.status(&id).await {
-            Err(machine::Error::Deleted) => return Ok(None),
-            status => status?,
+        let mut statuses = machines.statuses(listed.iter().map(|(id, ..)| id.clone()).collect()).await?;
+        let row = move |(id, user, agent): (MachineId, Name, Option<Name>)| {
+            let (Status { state, failure, settings, .. }, last_start) = statuses.remove(&id)?;
+            let (started_at, start_ms) = last_start.map(|last| (last.at, last.ms)).unzip();
+            Some(MachineRow {
+                disk_used_bytes: machines.bytes_used(&id),
+                id,
+                user,
+                agent,
+                state,
+                // After its first line comes the machine's console, which is its owner's.
+                failure: failure.and_then(|failure| failure.lines().next().map(str::to_owned)),
+                vcpus: settings.vcpus,
+                memory_mib: settings.memory_mib,
+                started_at,
+                start_ms,
+            })
         };
-        let (started_at, start_ms) = self.parts.machines.last_start(&id).await?.map(|last| (last.at, last.ms)).unzip();
-        // After its first line comes the machine's console, which is its owner's.
-        let failure = failure.and_then(|failure| failure.lines().next().map(str::to_owned));
-        let machine::Settings { vcpus, memory_mib, .. } = settings;
-        let disk_used_bytes = 0;
-        Ok(Some(MachineRow {
-            id,
-            user,
-            agent,
-            state,
-            failure,
-            vcpus,
-            memory_mib,
-            disk_used_bytes,
-            started_at,
-            start_ms,
-        }))
+        Ok(blocking(move || Ok(listed.into_iter().filter_map(row).collect())).await?)
     }
 
     pub async fn act_on(&self, by: &User, id: &str, action: MachineAction) -> Result<()> {

@@ -4,6 +4,7 @@ mod inventory;
 mod metrics;
 mod people;
 mod quotas;
+pub mod recent_log;
 mod restore;
 mod retention;
 mod usage;

@@ -7,10 +7,11 @@ mod error;
 pub mod powers;
 mod repository;
 mod settings;
+mod start;
 pub mod table;
 
 use base::ids::{AgentId, MachineId, Name, UserId};
-use base::sys::zone_or_host;
+use base::sys::{spawn, zone_or_host};
 use jiff::tz::TimeZone;
 use machine::image::System;
 use model::{Account, ModelRef};
@@ -20,7 +21,8 @@ pub use self::access::Person;
 pub use self::error::Error;
 pub use self::powers::{Permission, Powers};
 pub use self::repository::{NewRepository, RepositoryUrl};
-pub use self::settings::{Autonomy, BUILTIN, Changes, Settings};
+pub use self::settings::{Autonomy, BUILTIN, Changes, LONGEST_INSTRUCTIONS, Settings};
+pub use self::start::Start;
 
 #[derive(Debug, Clone)]
 pub struct Agent {
@@ -84,6 +86,14 @@ impl Agent {
         let person = self.is_shared().then(|| self.person.clone());
         Account { owner: self.owner.clone(), agent: self.id.clone(), person }
     }
+}
+
+/// Runs `work` in a task of its own, so that a client that hangs up can't leave it half done.
+pub fn run_to_end<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> impl Future<Output = Result<T, Error>> {
+    let task = spawn(work);
+    async move { task.await.unwrap_or(Err(Error::Interrupted)) }
 }
 
 /// Looks agents up. `app::Roster` makes, changes and deletes them.

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::powers::{self, Permission, Powers};
-use super::{Agent, Error, NewRepository};
+use super::{Agent, Error, NewRepository, Start};
 
-const INSTRUCTIONS_LIMIT: usize = 32 << 10;
+pub const LONGEST_INSTRUCTIONS: usize = 32 << 10;
 
 /// What stands for no harness.
 pub const BUILTIN: &str = "builtin";
@@ -75,6 +75,10 @@ base::settings! {
         #[command(flatten)]
         #[serde(default)]
         pub machine: machine::Changes,
+        /// Only for a new agent. Its instructions go before any that are given. At first it is `blank`.
+        #[arg(skip)]
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub start: Option<Start>,
         /// Only for a new agent. At first it is `builtin`.
         #[arg(skip)]
         pub harness: Option<Name>,
@@ -130,7 +134,7 @@ impl Autonomy {
 impl Changes {
     /// Checks what can be checked without looking anything up.
     pub fn check(&self) -> Result<(), Error> {
-        if self.instructions.as_ref().is_some_and(|text| text.len() > INSTRUCTIONS_LIMIT) {
+        if self.instructions.as_ref().is_some_and(|text| text.len() > LONGEST_INSTRUCTIONS) {
             return Err(Error::Invalid("instructions can be at most 32 KiB. Put the rest in a file in the machine"));
         }
         if self.allowed_models.as_ref().is_some_and(|models| models.len() > 20) {

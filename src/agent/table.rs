@@ -4,8 +4,8 @@ use base::ids::{AgentId, MachineId, UserId};
 use rusqlite::{Connection, Result, Row, params};
 use store::{Json, Sql};
 
-use super::Agent;
 use super::access::{MAY_USE, OWNS};
+use super::{Agent, RepositoryUrl};
 
 const SELECT: &str =
     "SELECT id, owner_id, name, instructions, model, machine_id, created_at, powers, settings, harness, repository,
@@ -86,6 +86,11 @@ pub fn insert(db: &Connection, agent: &Agent) -> Result<()> {
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![id, owner, name, instructions, model, machine, created_at, Json(settings), harness, repository],
     )?;
+    Ok(())
+}
+
+pub fn set_repository(db: &Connection, id: &AgentId, repository: Option<&RepositoryUrl>) -> Result<()> {
+    db.run("UPDATE agents SET repository = ? WHERE id = ?", params![repository, id])?;
     Ok(())
 }
 

@@ -1,13 +1,13 @@
 //! Conversations as things that the user keeps: renaming, archiving and deleting them.
 
-use agent::Error;
+use agent::{Error, run_to_end};
 use base::ids::{AgentId, ConversationId, UserId, one_line};
-use base::sys::spawn;
 use conversation::{Conversation, Conversations, Files, copying, files, reading};
 use gateway::{Gateway, rules};
 use machine::Machines;
 use memory::PendingForget;
 use recall::Recall;
+use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 use store::{Sql, Store, Time, value};
 
@@ -68,32 +68,47 @@ impl Archive {
         let agent = self.store.read(move |db| agent::table::get_for(db, &user, &id)).await?;
         agent.ok_or(Error::NoSuchConversation)?.require_owner()?;
         let archive = self.clone();
-        // A task of its own, so that a client that hangs up can't leave it half done.
-        let task =
-            spawn(async move { archive.remove_conversations(conversation.agent_id, vec![conversation.id]).await });
-        task.await.map_err(|_| Error::Interrupted)?
+        run_to_end(async move {
+            archive.conversations.stop(&conversation.id).await;
+            archive.remove_conversations(conversation.agent_id, vec![conversation.id], None).await
+        })
+        .await
     }
 
-    /// Deletes every user's idle conversations whose last event is before `oldest`.
+    /// Deletes every user's idle conversations whose last event is before `oldest`. A failure for one agent does not hold up
+    /// the others. The first failure is returned at the end.
     pub async fn delete_conversations_before(&self, oldest: Time) -> Result<(), Error> {
         let sql = "SELECT DISTINCT agent_id FROM conversations WHERE state = 'idle' AND updated_at < ?";
+        let mut outcome = Ok(());
         for agent in self.store.read(move |db| db.all(sql, [oldest], value::<AgentId>)).await? {
             // An agent's conversations are deleted together, so that its memory's history is rewritten once.
             let sql = "SELECT id FROM conversations WHERE agent_id = ? AND state = 'idle' AND updated_at < ?";
             let values = (agent.clone(), oldest);
             let old = self.store.read(move |db| db.all(sql, values, value)).await?;
-            self.remove_conversations(agent, old).await?;
+            if let Err(error) = self.remove_conversations(agent.clone(), old, Some(oldest)).await {
+                tracing::warn!(agent = agent.as_str(), "deleting its old conversations failed: {error}");
+                outcome = outcome.and(Err(error));
+            }
         }
-        Ok(())
+        outcome
     }
 
-    async fn remove_conversations(&self, agent: AgentId, ids: Vec<ConversationId>) -> Result<(), Error> {
-        for id in &ids {
-            self.conversations.stop(id).await;
-        }
-        let deleted = ids.clone();
+    /// With `idle_before`, a conversation that has been resumed since that time is kept.
+    async fn remove_conversations(
+        &self,
+        agent: AgentId,
+        ids: Vec<ConversationId>,
+        idle_before: Option<Time>,
+    ) -> Result<(), Error> {
         let write = self.conversations.write(move |db| {
             let Some(agent) = agent::table::get(db, &agent)? else { return Ok(None) };
+            let deleted = match idle_before {
+                Some(oldest) => still_idle(db, ids, oldest)?,
+                None => ids,
+            };
+            if deleted.is_empty() {
+                return Ok(None);
+            }
             let mut digests = Vec::new();
             let mut in_the_timeline = deleted.clone();
             for id in &deleted {
@@ -118,4 +133,14 @@ impl Archive {
         }
         Ok(())
     }
+}
+
+/// Those of `ids` that are idle, and whose last event is before `oldest`.
+fn still_idle(db: &Connection, ids: Vec<ConversationId>, oldest: Time) -> rusqlite::Result<Vec<ConversationId>> {
+    let sql = "SELECT id FROM conversations WHERE id = ? AND state = 'idle' AND updated_at < ?";
+    let mut idle = Vec::new();
+    for id in ids {
+        idle.extend(db.first(sql, params![id, oldest], value::<ConversationId>)?);
+    }
+    Ok(idle)
 }

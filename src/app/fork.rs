@@ -3,9 +3,8 @@
 //! Its files are made first, under ids that nothing uses yet, and one transaction then adds the agent. If that is cut off,
 //! the next start removes the files.
 
-use agent::{Agent, Error};
-use base::ids::{AgentId, CloneId, ConversationId, Digest, MachineId, Name, UserId};
-use base::sys::spawn;
+use agent::{Agent, Error, run_to_end};
+use base::ids::{AgentId, CloneId, ConversationId, Digest, Invalid, MachineId, Name, UserId};
 use conversation::event::{Body, Seq};
 use conversation::{Files, copying, log, turns};
 use gateway::Belongings;
@@ -56,8 +55,7 @@ impl Forks {
 
     pub async fn fork(&self, agent: &Agent, new: NewFork) -> Result<Forked, Error> {
         let (forks, agent) = (self.clone(), agent.clone());
-        // A task of its own, so that a client that hangs up can't leave files that belong to nobody.
-        spawn(async move { forks.make(&agent, new).await }).await.map_err(|_| Error::Interrupted)?
+        run_to_end(async move { forks.make(&agent, new).await }).await
     }
 
     async fn make(&self, original: &Agent, new: NewFork) -> Result<Forked, Error> {
@@ -79,10 +77,22 @@ impl Forks {
 
         machines.settle_images().await;
         let memory = recall.memory(&fork);
-        memory.drop_records(source.later_turns).await?;
-        memory.settle_fork().await?;
+        // The fork exists from here on, so a step that fails does not stop the next, and an error says that it exists.
+        let mut failures = Vec::new();
+        if let Err(error) = memory.drop_records(source.later_turns).await {
+            failures.push(format!("its timeline still has the later turns ({error})"));
+        }
+        if let Err(error) = memory.settle_fork().await {
+            tracing::warn!(agent = %fork.name, "its memory keeps unused objects until it is next packed: {error}");
+        }
         if let Some((id, message)) = conversation.clone().zip(new.message) {
-            conversations.write(move |db| db.append(&id, &[message])).await?;
+            let append = conversations.write(move |db| db.append(&id, &[message]));
+            if let Err(error) = append.await {
+                failures.push(format!("its first message was not sent ({error})"));
+            }
+        }
+        if !failures.is_empty() {
+            return Err(Invalid(format!("the fork {} was made, but {}", fork.name, failures.join(", and "))).into());
         }
         Ok(Forked { agent: fork, conversation })
     }

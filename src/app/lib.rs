@@ -63,6 +63,7 @@ pub struct Parts {
     pub files: PathBuf,
     pub public_url: String,
     pub patience: Timeouts,
+    pub last_end: turn::LastEnd,
 }
 
 /// The assembled services. Each caller takes only those that it needs, and nothing keeps the whole `App`.
@@ -107,6 +108,7 @@ impl App {
             files,
             public_url,
             patience,
+            last_end,
         } = parts;
         let background = Background::default();
         let agents = Agents::new(store.clone());
@@ -210,8 +212,9 @@ impl App {
             patience,
             background,
         };
-        let turns = Turns::open(parts, signals).await?;
+        let turns = Turns::open(parts, signals, last_end).await?;
         approvals.withdraw_takeovers().await?;
+        store.write(|db| connection::records::extend_guards(db)).await?;
         approvals.start_acts().await?;
         workspaces.watch_jobs_again(None).await?;
         for machine in store.read(|db| machine::record::kept_awake(db)).await? {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use agent::{Agent, Agents, Error};
-use approval::Approvals;
+use approval::{Approval, Approvals};
 use base::ids::UserId;
 use conversation::{Conversation, State, log};
 use machine::Machines;
@@ -17,6 +17,8 @@ pub struct AgentSummary {
     pub is_unread: bool,
     /// The conversation to show: one that waits, or else one that is unread, or else the latest.
     pub conversation: Option<Conversation>,
+    /// The oldest of its questions that wait for the user.
+    pub approval: Option<Approval>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, utoipa::ToSchema)]
@@ -51,7 +53,8 @@ impl Overview {
         let glance = |agent: Agent| {
             let all = notable.remove(&agent.id).unwrap_or_default();
             let any_is = |state| all.iter().any(|one| one.state == state);
-            let standing = if approvals.iter().any(|one| one.agent_id == agent.id) {
+            let approval = approvals.iter().find(|one| one.agent_id == agent.id).cloned();
+            let standing = if approval.is_some() {
                 Standing::NeedsYou
             } else if any_is(State::Waiting) {
                 if agent.is_shared() { Standing::Waiting } else { Standing::NeedsYou }
@@ -64,7 +67,7 @@ impl Overview {
             };
             let is_unread = all.iter().any(|one| one.unread);
             let conversation = all.into_iter().min_by_key(|one| (one.state != State::Waiting, !one.unread));
-            AgentSummary { agent, standing, is_unread, conversation }
+            AgentSummary { agent, standing, is_unread, conversation, approval }
         };
         let mut summaries: Vec<_> = agents.into_iter().map(glance).collect();
         summaries.sort_by_key(|one| {

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use agent::{Agent, Changes, Error, NewRepository, RepositoryUrl};
+use agent::{Agent, Changes, Error, NewRepository, RepositoryUrl, run_to_end};
 use approval::Approvals;
 use base::amounts::count;
 use base::ids::{ConversationId, Invalid, Name, UserId};
-use base::sys::spawn;
 use browser::Browsers;
 use connection::{Connections, Service, SshHost};
 use conversation::event::{Channel, Sender};
@@ -55,7 +54,22 @@ impl Roster {
         Self { parts: Arc::new(parts), edits: Arc::default() }
     }
 
-    pub async fn create(&self, owner: &UserId, name: Name, mut changes: Changes) -> Result<Agent, Error> {
+    pub async fn create(&self, owner: &UserId, name: Name, changes: Changes) -> Result<Agent, Error> {
+        self.create_with(owner, name, changes, |_, _| Ok(())).await
+    }
+
+    /// `also` runs in the transaction that adds the agent.
+    pub async fn create_with(
+        &self,
+        owner: &UserId,
+        name: Name,
+        mut changes: Changes,
+        also: fn(&Connection, &Agent) -> rusqlite::Result<()>,
+    ) -> Result<Agent, Error> {
+        if let Some(start) = changes.start {
+            changes.instructions =
+                Some(format!("{}\n{}", start.instructions(), changes.instructions.unwrap_or_default()));
+        }
         self.check(owner, &changes).await?;
         let mut agent = Agent::new(owner.clone(), name);
         changes.apply(&mut agent)?;
@@ -74,6 +88,7 @@ impl Roster {
         let new = agent.clone();
         let write = self.parts.store.try_write(move |db| {
             insert(db, &new, &settings)?;
+            also(db, &new)?;
             tool::skills::enable_shipped(db, &new)?;
             rules::set_mode(db, &new.machine, changes.egress.unwrap_or_default())?;
             Ok(changes.store_powers(db, &new.id)?)
@@ -100,6 +115,9 @@ impl Roster {
         self.parts.machines.check_size(&agent.owner, &before, &settings).await?;
         if let Some(size_mib) = self.parts.machines.disk_mib(&agent.machine) {
             settings.spares_disks_of(&before, size_mib)?;
+        }
+        if changes.start.is_some() {
+            return Err(Error::Invalid("a start is chosen when an agent is created. Change its instructions instead"));
         }
         if changes.repository.is_some() {
             return Err(Error::Invalid(
@@ -147,8 +165,7 @@ impl Roster {
     /// Removes the agent with its conversations, its memory, its files and its machine. Its usage stays on record.
     pub async fn delete(&self, agent: Agent) -> Result<(), Error> {
         let roster = self.clone();
-        // A task of its own, so that a client that hangs up can't leave a memory and disks that nobody can delete.
-        spawn(async move { roster.remove(agent).await }).await.map_err(|_| Error::Interrupted)?
+        run_to_end(async move { roster.remove(agent).await }).await
     }
 
     async fn remove(&self, agent: Agent) -> Result<(), Error> {
@@ -180,11 +197,8 @@ impl Roster {
     /// Ends all of its turns, as its user's Stop would.
     pub async fn stop_all(&self, agent: &Agent) -> Result<(), Error> {
         let id = agent.id.clone();
-        let read = self.parts.store.read(move |db| {
-            Ok([log::unfinished(db, State::Working, Some(&id))?, log::unfinished(db, State::Waiting, Some(&id))?]
-                .concat())
-        });
-        self.stop_turns(&read.await?).await;
+        let unfinished = self.parts.store.read(move |db| log::working_or_waiting(db, &id)).await?;
+        self.stop_turns(&unfinished).await;
         Ok(())
     }
 

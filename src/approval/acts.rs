@@ -92,8 +92,10 @@ impl Approvals {
         }
         if let Some(earlier) = records::earlier(db, &grant.connection.id, &act)? {
             let standing = earlier.outcome.unwrap_or_else(|| "That is under way.".to_owned());
+            let when = earlier.at.0.strftime("%F %R UTC");
             return Ok(Start::Refused(format!(
-                "The very same was asked for before, so it is not done again. {standing}"
+                "The very same was asked for before, so it is not done again. What came of that, at {when}: {standing} \
+                If the user wants a second one, change its words."
             )));
         }
         if verdict == Verdict::Ask {
@@ -160,9 +162,16 @@ impl Approvals {
     /// Queues a failed act again, for its user.
     pub async fn retry_act(&self, connection: &Connection, record: &str) -> Result<(), Error> {
         let (id, record) = (connection.id.clone(), record.to_owned());
-        if !self.parts.store.write(move |db| records::retry(db, &id, &record)).await? {
-            return Err(Error::Invalid("only an act that has failed in the last week can be tried again"));
-        }
+        let retry = self.parts.store.try_write(move |db| {
+            if records::has_been_repeated(db, &id, &record)? {
+                return Err(Error::Invalid("the very same has been asked for again since, so it is not done twice"));
+            }
+            if !records::retry(db, &id, &record)? {
+                return Err(Error::Invalid("only an act that has failed in the last week can be tried again"));
+            }
+            Ok(())
+        });
+        retry.await?;
         self.start_acts().await
     }
 
@@ -176,10 +185,28 @@ impl Approvals {
         {
             let outcome = self.parts.connections.perform(&record, &act).await;
             let approvals = self.clone();
+            let guarded = act.fingerprint().map(|_| record.id.clone());
             self.parts.conversations.write(move |db| approvals.report(db, &record, &act, outcome)).await?;
+            if let Some(id) = guarded {
+                self.allow_a_repeat_later(id);
+            }
         }
         self.waiters.answers.send_replace(());
         Ok(())
+    }
+
+    fn allow_a_repeat_later(&self, id: ApprovalId) {
+        let store = self.parts.store.clone();
+        spawn(async move {
+            loop {
+                tokio::time::sleep(records::REPEAT_WINDOW).await;
+                let id = id.clone();
+                match store.write(move |db| records::end_guard(db, &id)).await {
+                    Ok(()) => break,
+                    Err(error) => tracing::warn!("an act can't be repeated yet: {error}"),
+                }
+            }
+        });
     }
 
     /// Stores the outcome, and tells the user and the agent of it.
@@ -238,6 +265,7 @@ impl Approvals {
     }
 }
 
+/// How an act stands while its command waits for it.
 enum Progress {
     Waiting { asked: Asked, is_queued: bool },
     GivenUp,

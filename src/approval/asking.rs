@@ -38,6 +38,8 @@ impl Approvals {
         let task = spawn(async move {
             let machine = agent.machine.clone();
             let running = from.or_else(|| approvals.parts.conversations.calls().likeliest_asker(&machine));
+            let calls = approvals.parts.conversations.calls();
+            let command = running.as_ref().and_then(|conversation| calls.commands_in(&machine, conversation));
             let own = approvals.clone();
             let write = approvals.parts.conversations.write(move |db| {
                 let conversation = running.or(log::unfinished(db, State::Working, Some(&agent.id))?.pop());
@@ -63,7 +65,12 @@ impl Approvals {
                         None if pending.len() + added >= MOST_PENDING => continue,
                         None => {
                             added += 1;
-                            table::insert(db, &agent, conversation.as_ref(), None, question)?
+                            let is_about_a_host = question.destination().is_some();
+                            let id = table::insert(db, &agent, conversation.as_ref(), None, question)?;
+                            if let Some(command) = command.as_ref().filter(|_| is_about_a_host) {
+                                table::set_command(db, &id, command)?;
+                            }
+                            id
                         }
                     };
                     asked.push(own.waiters.join(id, patience));
@@ -79,7 +86,8 @@ impl Approvals {
         task.await.map_err(|_| Error::Interrupted)?
     }
 
-    /// Whether a `tools` command may go on. `None` if the user has not answered in time.
+    /// Whether a `tools` command may go on. `None` if the user has not answered in time. It is an error if the agent
+    /// has too many questions open to ask another.
     pub async fn request_approval(
         &self,
         agent: &Agent,
@@ -95,7 +103,8 @@ impl Approvals {
             return Ok(Some(true));
         }
         let mut answers = self.waiters.answers.subscribe();
-        let Some(asked) = self.ask(agent, from, question.clone()).await? else { return Ok(Some(false)) };
+        let asked = self.ask(agent, from, question.clone()).await?;
+        let asked = asked.ok_or(Error::Invalid("too many questions are waiting for the user already"))?;
         let deadline = tokio::time::Instant::now() + asked.patience;
         let mut answer = None;
         while answer.is_none() && tokio::time::timeout_at(deadline, answers.changed()).await.is_ok() {

@@ -216,7 +216,7 @@ fn resume(db: &Log, agent: &Agent, conversation: &ConversationId, follow_up: Fol
     Ok(())
 }
 
-/// Someone who is running commands by hand can try again by hand.
+/// Whether an answer may start a turn. It may not if the agent has no model, or if the user is running commands by hand.
 pub fn can_be_resumed(db: &Connection, agent: &Agent, conversation: &ConversationId) -> Result<bool> {
     let is_by_hand = log::last_command(db, conversation)?.is_some();
     Ok(agent.model.is_some() && !is_by_hand)

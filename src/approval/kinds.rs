@@ -301,7 +301,7 @@ impl Handler for Budget<'_> {
     }
 
     fn standing_answer(&self, db: &Connection, agent: &Agent, approval: &Approval) -> Result<Option<bool>> {
-        Ok(self.0.is_over(db, &account_of(db, agent, approval)?)?.then_some(true))
+        Ok(self.0.fits_now(db, &account_of(db, agent, approval)?)?.then_some(true))
     }
 
     fn summary_when_settled(&self, _: &Approval) -> String {

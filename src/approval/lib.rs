@@ -19,6 +19,7 @@ mod kinds;
 mod mail_edit;
 mod page_hosts;
 pub mod table;
+mod taking_back;
 mod waiters;
 
 use std::collections::HashSet;

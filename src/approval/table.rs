@@ -34,6 +34,9 @@ pub struct Approval {
     pub person: UserId,
     /// That is the agent's owner. Nobody else can allow a tool for more than one call.
     pub for_owner: bool,
+    /// For a question about a host, the start of the commands that its conversation was running.
+    #[serde(default)]
+    pub command: Option<String>,
 }
 
 impl Approval {
@@ -45,7 +48,8 @@ impl Approval {
 
 const SELECT: &str = "SELECT a.id, agent_id, name, conversation_id, call, question, a.created_at, answer,
     EXISTS (SELECT 1 FROM conversations c WHERE c.id = conversation_id AND purpose IN ('schedule', 'webhook')),
-    (SELECT parent_id FROM conversations c WHERE c.id = conversation_id AND is_awaited), a.owner_id, a.owner_id = agents.owner_id
+    (SELECT parent_id FROM conversations c WHERE c.id = conversation_id AND is_awaited), a.owner_id, a.owner_id = agents.owner_id,
+    command
     FROM approvals a JOIN agents ON agents.id = agent_id";
 
 fn parse(row: &Row) -> Result<Approval> {
@@ -65,6 +69,7 @@ fn parse(row: &Row) -> Result<Approval> {
         parent: row.get(9)?,
         person: row.get(10)?,
         for_owner: row.get(11)?,
+        command: row.get(12)?,
     })
 }
 
@@ -161,6 +166,12 @@ pub fn insert(
         None => db.tell_of_question(agent, person, &id, &question)?,
     }
     Ok(id)
+}
+
+pub fn set_command(db: &Connection, id: &ApprovalId, command: &str) -> Result<()> {
+    const LONGEST: usize = 1000;
+    db.run("UPDATE approvals SET command = ? WHERE id = ?", params![base::text::start_of(command, LONGEST), id])?;
+    Ok(())
 }
 
 pub fn close(db: &Log, approval: &Approval, answer: Answer) -> Result<()> {

@@ -71,10 +71,12 @@ impl Waiters {
         }
     }
 
-    /// Returns whether a program still waits for that act.
+    /// Hands an act's outcome to the program that waits for it. Returns whether one still does.
     pub fn give_outcome(&self, id: &ApprovalId, outcome: Outcome) -> bool {
         let waiting = lock(&self.by_question).get(id).and_then(|waiter| waiter.waiting.upgrade());
-        waiting.map(|slot| *lock(&slot) = Some(outcome)).is_some()
+        let Some(slot) = waiting else { return false };
+        *lock(&slot) = Some(outcome);
+        true
     }
 
     pub fn awaited(&self) -> HashMap<ApprovalId, Listener> {

@@ -68,7 +68,7 @@ pub fn forget_agent(db: &Connection, owner: &UserId, agent: &Name, machine: &Mac
         let Some((start, rest)) = detail.split_once("/agents/") else { continue };
         let named = percent_decode_str(rest.split('/').next().unwrap_or_default()).decode_utf8_lossy();
         if named.eq_ignore_ascii_case(agent.as_str()) {
-            let without_name = format!("{start}a deleted agent");
+            let without_name = format!("{start}/agents/(a deleted agent)");
             db.run("UPDATE audit SET detail = ? WHERE id = ?", params![without_name, id])?;
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use backup::hold;
-use base::ids::{DeviceId, Digest, PasskeyId, UserId};
+use base::ids::{DeviceId, Digest, Name, PasskeyId, UserId};
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
 use store::{Sql, Time, value};
@@ -16,7 +16,7 @@ pub const DEVICE_LIFETIME: Duration = Duration::from_secs(90 * 86_400);
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Device {
     pub id: DeviceId,
-    /// Such as "Safari on iPhone".
+    /// Such as "Safari on iPhone", until its user gives it another.
     pub name: String,
     /// The one that it signed in with, or made.
     pub passkey: Option<PasskeyId>,
@@ -119,6 +119,15 @@ impl Auth {
         let sql = format!("{SELECT} WHERE owner_id = ? AND seen_at >= ? ORDER BY rowid DESC");
         let values = (user.id.clone(), Time::now().before(DEVICE_LIFETIME));
         Ok(self.store.read(move |db| db.all(&sql, values, parse)).await?)
+    }
+
+    pub async fn rename_device(&self, user: &User, id: &str, name: Name) -> Result<(), Error> {
+        let values = (name, user.id.clone(), id.to_owned());
+        let sql = "UPDATE devices SET name = ? WHERE owner_id = ? AND id = ?";
+        if self.store.write(move |db| db.run(sql, values)).await? == 0 {
+            return Err(Error::NoSuch("device"));
+        }
+        Ok(())
     }
 
     pub async fn sign_out(&self, user: &User, device: &Device) -> Result<(), Error> {

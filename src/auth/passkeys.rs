@@ -198,15 +198,16 @@ impl Auth {
         let proof = party.finish_discoverable_authentication_v2(&credential, state, &key).map_err(refused)?;
         key.update_credential(&proof);
         self.require_not_held(&id).await?;
-        let admit = self.store.write(move |db| {
+        let admit = self.store.try_write(move |db| {
             let now = Time::now();
             if db.run("UPDATE passkeys SET credential = ?, used_at = ? WHERE id = ?", params![Json(key), now, id])? == 0
             {
-                return Ok(None);
+                return Err(refused(UNKNOWN));
             }
-            Admission::record(db, &owner, &browser, Some(id), now)
+            let admission = Admission::record(db, &owner, &browser, Some(id), now)?;
+            admission.ok_or(refused("your account has been disabled. An admin can enable it again"))
         });
-        admit.await?.ok_or(refused(UNKNOWN))
+        admit.await
     }
 
     pub(super) async fn require_not_held(&self, passkey: &PasskeyId) -> Result<(), Error> {

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Component, Path};
 
 use base::ids::{Digest, MachineId, one_line};
+use base::sys::Doing;
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
@@ -70,22 +71,25 @@ impl<W: Write> Writer<W> {
 
     /// A file without its holes, or a folder with all that is in it. Whatever is not there, or goes meanwhile, is passed over.
     pub fn add(&mut self, name: &Path, path: &Path) -> io::Result<()> {
-        let opened = match File::open(path) {
+        let mut file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            opened => {
-                opened.map_err(|error| io::Error::new(error.kind(), format!("can't read {}: {error}", path.display())))
-            }
+            opened => opened.doing(format!("read {}", path.display()))?,
         };
-        let (mut file, mut header) = (opened?, Header::new_gnu());
         if !file.metadata()?.is_dir() {
             return self.0.append_file(name, &mut file);
         }
+        let mut header = Header::new_gnu();
         header.set_metadata(&file.metadata()?);
         self.0.append_data(&mut header, name, io::empty())?;
-        fs::read_dir(path)
-            .into_iter()
-            .flatten()
-            .try_for_each(|entry| entry.and_then(|entry| self.add(&name.join(entry.file_name()), &entry.path())))
+        let entries = match fs::read_dir(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            entries => entries.doing(format!("read {}", path.display()))?,
+        };
+        for entry in entries {
+            let entry = entry?;
+            self.add(&name.join(entry.file_name()), &entry.path())?;
+        }
+        Ok(())
     }
 
     pub fn finish(mut self, report: &Report) -> io::Result<()> {
@@ -122,8 +126,9 @@ pub type Entry<'a, R> = tar::Entry<'a, GzDecoder<R>>;
 
 /// Reads an archive to its very end. `take` gets each file and folder, with a path that is under one of [`PARTS`].
 pub fn read<R: Read>(input: R, mut take: impl FnMut(&Path, &mut Entry<R>) -> Result<()>) -> Result<Report> {
-    let (mut archive, mut report, mut needed) =
-        (tar::Archive::new(GzDecoder::new(input)), None, vec![DATABASE, VAULT_KEY]);
+    let mut archive = tar::Archive::new(GzDecoder::new(input));
+    let mut report = None;
+    let mut needed = vec![DATABASE, VAULT_KEY];
     for (place, entry) in archive.entries().map_err(damaged)?.enumerate() {
         let mut entry = entry.map_err(damaged)?;
         let path = entry.path().map_err(damaged)?.into_owned();

@@ -17,6 +17,7 @@ use store::{Sql, Time, value};
 use tokio::runtime::Handle;
 
 use super::archive::{DATABASE, IMAGES, Report, SETTINGS, VAULT_KEY, Within, Writer};
+use super::progress::{Cancellable, Progress};
 use super::{Backups, Error, Parts, Result, Scope};
 
 pub const STAGE: &str = "backup-stage";
@@ -29,8 +30,9 @@ impl Backups {
     pub(super) fn gather(&self, output: impl Write, scope: Scope) -> Result<Report> {
         let stage = self.0.parts.data.join(STAGE);
         durable::remove(&stage).and_then(|()| durable::create_private_folder(&stage))?;
-        let gathering =
-            Gathering { parts: &self.0.parts, stage: &stage, archive: Writer::new(output)?, images: BTreeSet::new() };
+        let progress = &self.0.progress;
+        let archive = Writer::new(Cancellable { output, progress })?;
+        let gathering = Gathering { parts: &self.0.parts, progress, stage: &stage, archive, images: BTreeSet::new() };
         let outcome = gathering.run(scope);
         durable::remove(&stage)?;
         outcome
@@ -39,6 +41,7 @@ impl Backups {
 
 struct Gathering<'a, W: Write> {
     parts: &'a Parts,
+    progress: &'a Progress,
     stage: &'a Path,
     archive: Writer<W>,
     images: BTreeSet<Digest>,
@@ -46,8 +49,10 @@ struct Gathering<'a, W: Write> {
 
 impl<W: Write> Gathering<'_, W> {
     fn run(mut self, scope: Scope) -> Result<Report> {
-        let (Parts { data, store, agents, recall, machines, .. }, runtime, taken_at) =
-            (self.parts, Handle::current(), Time::now());
+        let Parts { data, store, agents, recall, machines, .. } = self.parts;
+        let runtime = Handle::current();
+        let taken_at = Time::now();
+        self.progress.step("Copying conversations and notes")?;
         machines.require_disk(fs::metadata(data.join(DATABASE))?.len())?;
         store::snapshot(&data.join(DATABASE), &self.stage.join(DATABASE))?;
         let read = store.read(|db| {
@@ -76,6 +81,7 @@ impl<W: Write> Gathering<'_, W> {
             self.add_machines(all_machines, scope.patience, &mut report)?;
         }
         self.images.extend(volumes);
+        self.progress.step("Copying the machines' images")?;
         self.add_images()?;
         self.archive.finish(&report)?;
         Ok(report)
@@ -89,7 +95,7 @@ impl<W: Write> Gathering<'_, W> {
         Ok(durable::remove(&self.stage.join(name))?)
     }
 
-    /// One at a time. Any that can't be cloned just now is come back to. If one can't be copied, the backup fails.
+    /// Copies one machine at a time. A busy one is tried again, for up to `patience`. If one can't be copied, the backup fails.
     fn add_machines(
         &mut self,
         mut left: Vec<(MachineId, String)>,
@@ -103,6 +109,7 @@ impl<W: Write> Gathering<'_, W> {
                 if self.parts.closing.is_cancelled() {
                     return Err(Error::Stopping);
                 }
+                self.progress.step(format!("Copying the disks of {name}"))?;
                 match Handle::current().block_on(self.parts.machines.keep(&id)) {
                     Ok(kept) => {
                         let folder = Path::new("machines").join(id.as_str());
@@ -116,6 +123,7 @@ impl<W: Write> Gathering<'_, W> {
                 }
             }
             let Some((_, name)) = left.first() else { return Ok(()) };
+            self.progress.step(format!("Waiting for the machine of {name}, which is starting or busy"))?;
             if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + patience) {
                 let why = "it is still starting, or could not be paused".to_owned();
                 return Err(Error::Incomplete { machine: name.clone(), why });

@@ -8,6 +8,7 @@ pub mod cipher;
 mod gather;
 pub mod hold;
 mod nightly;
+mod progress;
 pub mod restore;
 mod root_folder;
 pub mod seal;
@@ -31,6 +32,7 @@ use vault::Vault;
 
 pub use self::gather::STAGE;
 pub use self::nightly::{NewNightly, Nightly};
+use self::progress::Progress;
 pub use self::root_folder::nightly_folder;
 
 const KEPT_RUNS: u32 = 100;
@@ -46,6 +48,8 @@ pub enum Error {
     NotSetUp,
     #[error("the server is stopping")]
     Stopping,
+    #[error("it was cancelled")]
+    Cancelled,
     #[error("the backup can't be opened: {0}")]
     Locked(&'static str),
     #[error("the backup is cut off or damaged ({0})")]
@@ -97,7 +101,14 @@ pub struct Scope {
 #[schema(as = BackupRun)]
 pub struct Run {
     pub at: Time,
+    /// It goes where the nightly ones are kept.
     pub nightly: bool,
+    /// Somebody asked for it.
+    #[serde(default)]
+    pub by_hand: bool,
+    /// What it is doing, while it is being taken.
+    #[serde(default)]
+    pub doing: Option<String>,
     /// Null while it is being taken.
     pub outcome: Option<Outcome>,
 }
@@ -133,10 +144,11 @@ struct Shared {
     parts: Parts,
     one_at_a_time: Arc<Mutex<()>>,
     changes: watch::Sender<()>,
+    progress: Progress,
 }
 
-/// The right to take the one backup, which is on record from now on.
-pub struct Turn {
+/// The right to take a backup. Only one exists at a time, and its backup already has a row in `backups`.
+pub struct Permit {
     backups: Backups,
     row: i64,
     _alone: OwnedMutexGuard<()>,
@@ -159,7 +171,12 @@ impl Backups {
         if parts.store.read(|db| hold::unconfirmed(db)).await?.is_some() {
             tracing::warn!("{}", hold::EXPLANATION);
         }
-        Ok(Self(Arc::new(Shared { parts, one_at_a_time: Arc::default(), changes: watch::Sender::default() })))
+        Ok(Self(Arc::new(Shared {
+            parts,
+            one_at_a_time: Arc::default(),
+            changes: watch::Sender::default(),
+            progress: Progress::default(),
+        })))
     }
 
     pub async fn unconfirmed_restore(&self) -> Result<Option<hold::UnconfirmedRestore>> {
@@ -177,39 +194,40 @@ impl Backups {
 
     /// The latest first.
     pub async fn runs(&self) -> Result<Vec<Run>> {
-        let parse = |row: &Row| {
-            Ok(Run {
-                at: row.get(0)?,
-                nightly: row.get(1)?,
-                outcome: row.get::<_, Option<Json<_>>>(2)?.map(|Json(outcome)| outcome),
-            })
+        let doing = self.0.progress.doing();
+        let parse = move |row: &Row| {
+            let outcome = row.get::<_, Option<Json<Outcome>>>(3)?.map(|Json(outcome)| outcome);
+            let doing = outcome.is_none().then(|| doing.clone());
+            Ok(Run { at: row.get(0)?, nightly: row.get(1)?, by_hand: row.get(2)?, doing, outcome })
         };
-        Ok(self
-            .0
-            .parts
-            .store
-            .read(move |db| db.all("SELECT at, is_nightly, outcome FROM backups ORDER BY id DESC", [], parse))
-            .await?)
+        let sql = "SELECT at, is_nightly, is_by_hand OR NOT is_nightly, outcome FROM backups ORDER BY id DESC";
+        Ok(self.0.parts.store.read(move |db| db.all(sql, [], parse)).await?)
+    }
+
+    /// Ends the backup that is being taken, if there is one. Nothing of it is kept.
+    pub fn cancel(&self) {
+        self.0.progress.cancel();
     }
 
     /// `taker` is who is taking it away, unless it is a nightly one.
-    pub async fn begin(&self, taker: Option<UserId>) -> Result<Turn> {
+    pub async fn begin(&self, taker: Option<UserId>, is_by_hand: bool) -> Result<Permit> {
         let _alone = self.0.one_at_a_time.clone().try_lock_owned().map_err(|_| Error::Running)?;
+        self.0.progress.begin();
         let insert = self.0.parts.store.write(move |db| {
             taker.iter().try_for_each(|taker| audit::record(db, taker, "take_backup", "through the local socket"))?;
             db.run("DELETE FROM backups WHERE id <= (SELECT max(id) FROM backups) - ?", [KEPT_RUNS])?;
             db.run(
-                "INSERT INTO backups (id, at, is_nightly, outcome)
-                VALUES (NULL, ?, ?, NULL)",
-                params![Time::now(), taker.is_none()],
+                "INSERT INTO backups (id, at, is_nightly, is_by_hand, outcome)
+                VALUES (NULL, ?, ?, ?, NULL)",
+                params![Time::now(), taker.is_none(), is_by_hand],
             )?;
             Ok(db.last_insert_rowid())
         });
-        Ok(Turn { backups: self.clone(), row: insert.await?, _alone })
+        Ok(Permit { backups: self.clone(), row: insert.await?, _alone })
     }
 }
 
-impl Turn {
+impl Permit {
     /// Writes the archive, unencrypted. Says whether that went well: if not, [`Backups::runs`] says why.
     pub async fn write_to(self, output: impl Write + Send + 'static, scope: Scope) -> bool {
         let write = move |backups: &Backups| {
@@ -226,7 +244,9 @@ impl Turn {
         let outcome = tokio::task::spawn_blocking(move || work(&backups))
             .await
             .unwrap_or_else(|error| Err(io::Error::from(error).into()));
+        let was_cancelled = self.backups.0.progress.is_cancelled();
         let outcome = outcome.unwrap_or_else(|error| {
+            let error = if was_cancelled { Error::Cancelled } else { error };
             tracing::error!("a backup failed: {error}");
             Outcome { failure: Some(error.to_string()), ..Outcome::default() }
         });
@@ -237,7 +257,7 @@ impl Turn {
                 params![Json(&outcome), row],
                 value,
             )?;
-            if is_nightly == Some(true) { nightly::tell_admins(db, &outcome) } else { Ok(()) }
+            if is_nightly == Some(true) && !was_cancelled { nightly::tell_admins(db, &outcome) } else { Ok(()) }
         });
         let _ = record.await.inspect_err(|error| tracing::error!("a backup could not be put on record: {error}"));
         went_well

@@ -80,7 +80,7 @@ fn daily(at: civil::Time) -> Timing {
     Timing::Cron { expression: format!("{} {} * * *", at.minute(), at.hour()) }
 }
 
-/// With when it is next due, which is in the past if the box was off then.
+/// The stored plan, and when a backup is next due, which is in the past if the box was off then.
 fn plan(db: &Connection) -> rusqlite::Result<Option<(Plan, Option<Time>)>> {
     let last = db.first("SELECT at FROM backups WHERE is_nightly ORDER BY id DESC", [], value::<Time>)?;
     Ok(fact::<Plan>(db, FACT)?.map(|plan| {
@@ -117,7 +117,8 @@ impl Backups {
 
     /// It tries the place first. Whoever names the key can read everything, so the caller must see that this is local.
     pub async fn set_nightly(&self, by: &UserId, time_zone: Option<String>, new: NewNightly) -> Result<()> {
-        let (invalid, parts) = (|why: &str| Invalid(why.to_owned()), &self.0.parts);
+        let parts = &self.0.parts;
+        let invalid = |why: &str| Invalid(why.to_owned());
         let shelf = match (new.folder.map(PathBuf::from), new.s3) {
             (Some(folder), None) if folder.canonicalize().unwrap_or(folder.clone()).starts_with(&parts.data) => {
                 return Err(invalid("a backup in the data folder would be lost with it").into());
@@ -167,7 +168,7 @@ impl Backups {
         self.store_plan(by, Some(plan)).await
     }
 
-    /// Those that have been taken are left.
+    /// Turns nightly backups off. Those that have been taken are kept.
     pub async fn end_nightly(&self, by: &UserId) -> Result<()> {
         self.store_plan(by, None).await
     }
@@ -188,9 +189,9 @@ impl Backups {
     }
 
     /// Returns when it has begun.
-    pub async fn start_nightly(&self) -> Result<()> {
+    pub async fn start_nightly(&self, is_by_hand: bool) -> Result<()> {
         let (plan, _) = self.0.parts.store.read(|db| plan(db)).await?.ok_or(Error::NotSetUp)?;
-        spawn(self.begin(None).await?.finish(move |backups| backups.shelve(&plan)));
+        spawn(self.begin(None, is_by_hand).await?.finish(move |backups| backups.shelve(&plan)));
         Ok(())
     }
 
@@ -203,7 +204,7 @@ impl Backups {
                 let Some((_, Some(due))) = self.0.parts.store.read(|db| plan(db)).await? else {
                     return std::future::pending().await;
                 };
-                if due > Time::now() { Ok(alarm::until(due.0).await?) } else { self.start_nightly().await }
+                if due > Time::now() { Ok(alarm::until(due.0).await?) } else { self.start_nightly(false).await }
             };
             let outcome = tokio::select! {
                 outcome = attend => outcome,
@@ -216,17 +217,19 @@ impl Backups {
         }
     }
 
-    /// Older ones are removed only once this one has been read back whole.
+    /// Takes a nightly backup. Older ones are removed only once it has been read back whole.
     fn shelve(&self, plan: &Plan) -> Result<Outcome> {
         let Plan { shelf, recipient, keep, has_disks, .. } = plan;
         let shelf = shelf.reachable(&self.0.parts);
-        let (vault, name) = (&self.0.parts.vault, Time::now().0.strftime(NAME).to_string());
+        let vault = &self.0.parts.vault;
+        let name = Time::now().0.strftime(NAME).to_string();
         let (bytes, key) = shelf.put(vault, &name, |output| {
             let (mut locked, key) =
                 cipher::lock_for(recipient, plan.open_seal_key(vault).as_ref(), Counted::new(output))?;
             self.gather(&mut locked, Scope { has_disks: *has_disks, patience: PATIENCE })?;
             Ok((locked.finish()?.bytes, key))
         })?;
+        self.0.progress.step("Reading it back").inspect_err(|_| drop(shelf.remove(vault, &name)))?;
         let read_back =
             || archive::verify(cipher::unlock(shelf.get(vault, &name, bytes)?, |_| Ok::<_, Error>(key.clone()))?.0);
         // A download that is dropped says nothing of the backup.

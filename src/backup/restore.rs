@@ -84,14 +84,15 @@ fn prepare(
     durable::create_private_folder(unpacked)?;
     fs::create_dir(new_images)?;
     let report = archive::read(input, |path, entry| {
-        let (to, modes) = match path.strip_prefix(IMAGES) {
+        let (to, file_mode, folder_mode) = match path.strip_prefix(IMAGES) {
             Ok(inner) if inner.iter().next().is_none_or(|image| images.join(image).exists()) => return Ok(()),
-            Ok(inner) => (new_images.join(inner), [0o444, 0o755]),
-            Err(_) => (unpacked.join(path), [0o600, 0o700]),
+            Ok(inner) => (new_images.join(inner), 0o444, 0o755),
+            Err(_) => (unpacked.join(path), 0o600, 0o700),
         };
         to.parent().map(fs::create_dir_all).transpose()?;
         entry.unpack(&to).map_err(archive::damaged)?;
-        Ok(fs::set_permissions(&to, Permissions::from_mode(modes[usize::from(to.is_dir())]))?)
+        let mode = if to.is_dir() { folder_mode } else { file_mode };
+        Ok(fs::set_permissions(&to, Permissions::from_mode(mode))?)
     })?;
     machine::backup::expand_forks(&unpacked.join("machines")).map_err(archive::damaged)?;
     let notes = prepare_database(data, unpacked, &report, bytes)?;

@@ -16,7 +16,7 @@ use vault::Vault;
 use super::Result;
 use super::root_folder::RootFolder;
 
-/// Enough for 320 GB.
+/// The size of a part of an upload. S3 allows 10,000 parts, so this is enough for 320 GB.
 const PART: usize = 32 << 20;
 const DRAFT: &str = "ingle-backup.part";
 
@@ -85,8 +85,10 @@ impl Shelf {
             Self::RootFolder(folder) => folder.put(DRAFT, name, write),
             Self::S3(remote) => {
                 let s3 = remote.connect(vault)?;
-                let mut parts =
-                    Parts { upload: wait(s3.begin_upload(format!("{}/{name}", remote.prefix())))?, part: Vec::new() };
+                let mut parts = PartWriter {
+                    upload: wait(s3.begin_upload(format!("{}/{name}", remote.prefix())))?,
+                    part: Vec::new(),
+                };
                 let written = write(&mut parts).and_then(|outcome| Ok(parts.finish().map(|()| outcome)?));
                 written.inspect_err(|_| drop(wait(parts.upload.abandon())))
             }
@@ -117,18 +119,19 @@ impl Shelf {
     }
 }
 
-struct Parts<'a> {
+/// Sends what is written to S3, a part at a time.
+struct PartWriter<'a> {
     upload: Upload<'a>,
     part: Vec<u8>,
 }
 
-impl Parts<'_> {
+impl PartWriter<'_> {
     fn finish(&mut self) -> Result<(), memory::Error> {
         wait(self.upload.add(std::mem::take(&mut self.part))).and_then(|()| wait(self.upload.finish()))
     }
 }
 
-impl Write for Parts<'_> {
+impl Write for PartWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.part.len() == PART {
             wait(self.upload.add(std::mem::take(&mut self.part))).map_err(io::Error::other)?;

@@ -67,7 +67,10 @@ impl Reader {
         emitter.naively_switch_states(true);
         for token in Tokenizer::new_with_emitter(html, emitter).flatten() {
             match token {
-                _ if self.text.len() > LONGEST => break,
+                _ if self.text.len() > LONGEST => {
+                    self.text.push_str("\n\n[The rest is too long, and is left out.]");
+                    break;
+                }
                 Token::StartTag(tag) => self.open(&String::from_utf8_lossy(&tag.name), &tag, base),
                 Token::EndTag(tag) => self.close(&String::from_utf8_lossy(&tag.name)),
                 Token::String(text) => self.write(&String::from_utf8_lossy(&text)),
@@ -205,6 +208,12 @@ mod tests {
 
     fn read(html: &str) -> String {
         page(html, &"https://example.com/a/b".parse().unwrap())
+    }
+
+    #[test]
+    fn a_text_that_is_cut_says_so() {
+        let paragraph = format!("<p>{}", "a".repeat(1 << 20));
+        assert!(mail(&paragraph.repeat(9)).ends_with("is left out.]"));
     }
 
     #[test]

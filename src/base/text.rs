@@ -78,6 +78,11 @@ pub fn decode_exactly(bytes: &[u8]) -> Option<String> {
     (!decoded.is_lossy).then(|| decoded.text.into_owned())
 }
 
+/// At most so many bytes of a text, with an ellipsis if there was more.
+pub fn start_of(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
+}
+
 #[cfg(test)]
 mod tests {
     use encoding_rs::WINDOWS_1252;

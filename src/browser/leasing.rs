@@ -191,7 +191,9 @@ impl Browsers {
         self.edit(|ledger| {
             ledger.leases.retain(|other| other.id() != lease.id());
             ledger.endings.extend(wish.holder.as_ref().map(|holder| (holder.machine.clone(), ending)));
-            is_sound.then(|| ledger.pool.shelve(&wish.machine, ticket, chromium.clone()));
+            if is_sound {
+                ledger.pool.shelve(&wish.machine, ticket, chromium.clone());
+            }
         });
         if let Some(Holder { machine: agent, .. }) = wish.holder {
             let _ = self.0.handbacks.send(Handback { agent, lease: lease.id().clone(), has_ended: true });

@@ -149,7 +149,8 @@ struct Shared {
 }
 
 impl Browsers {
-    /// Leases are kept in memory alone, so a crash leaves none. This removes the throwaway profiles that it does leave.
+    /// Leases are kept in memory alone, so a crash leaves none. [`Self::discard_throwaways`] removes the throwaway
+    /// profiles that it does leave.
     pub fn new(store: Store, vault: Vault, machines: Machines, gateway: Gateway, options: Options) -> Self {
         let (ledger, handbacks) = (watch::Sender::new(leasing::Ledger::new(options.pool)), broadcast::Sender::new(256));
         let (tasks, closing) = Default::default();

@@ -32,11 +32,7 @@ impl FromStr for Origin {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
         let url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("https://{text}") }).ok();
-        let is_plain = |url: &Url| {
-            ["http", "https"].contains(&url.scheme())
-                && url.username().is_empty()
-                && gateway::Destination::of_url(url).is_some()
-        };
+        let is_plain = |url: &Url| url.username().is_empty() && gateway::Destination::of_web_url(url).is_some();
         let origin = url.filter(is_plain).map(|url| Self(url.origin().ascii_serialization()));
         origin.ok_or_else(|| {
             Invalid(

@@ -223,7 +223,7 @@ impl Browsers {
         Ok(level_among(&self.0.store.read(move |db| grantees(db, &profile)).await?, agent))
     }
 
-    /// In doubt, it may not. With no holder, it is the user who would.
+    /// Whether `holder`, or the user if there is none, may use the profile. It is false if the database can't be read.
     pub(super) async fn may_use(&self, profile: &MachineId, holder: Option<&Holder>) -> bool {
         let sql = "SELECT ?2 IS NULL OR name IS NULL OR ?2 IN
             (SELECT machine_id FROM profile_grants WHERE profile = ?1 AND NOT is_suspended)

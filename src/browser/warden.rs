@@ -48,9 +48,8 @@ impl Warden {
     /// Waits for the user, if they have to be asked.
     pub async fn admit(&self, address: &str) -> Result<Url, Refused> {
         let url = Url::parse(address).map_err(|error| Refused(format!("That is not a web address: {error}.")))?;
-        let destination = Destination::of_url(&url).filter(|_| ["http", "https"].contains(&url.scheme()));
-        let destination =
-            destination.ok_or_else(|| Refused("The browser opens only http and https addresses.".to_owned()))?;
+        let destination = Destination::of_web_url(&url)
+            .ok_or_else(|| Refused("The browser opens only http and https addresses.".to_owned()))?;
         let host = destination.host.clone();
         if host.is_a_machines_own() {
             return Err(Refused(format!("The browser has a machine of its own, so {host} is not yours there.")));

@@ -11,13 +11,12 @@ use jiff::{SignedDuration, Timestamp};
 use url::Url;
 
 use crate::dav::{Dav, LARGEST_ANSWER, MOST_REDIRECTS, NAMESPACES, refusal};
-use crate::document::{Document, Located, Reader};
+use crate::document::{Cost, Document, Located, MOST_EVENTS, Reader};
 use crate::occurrences::as_written;
 use crate::{Change, ChangeKind, Collection, Event, Homes, NewEvent, Timing};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const LONGEST_RANGE_DAYS: i32 = 400;
-const MOST_EVENTS: usize = 20_000;
 
 /// For some organizations, Outlook answers 500 to any program that does not name a browser.
 const AGENT_FOR_OUTLOOK: &str =
@@ -54,6 +53,13 @@ struct File {
     url: Option<Url>,
     etag: Option<String>,
     text: String,
+}
+
+/// An event, and the file that it was found in.
+struct Match {
+    file: File,
+    document: Document,
+    found: Located,
 }
 
 /// An event that is to be changed.
@@ -95,11 +101,15 @@ impl Calendars {
             collections = vec![named(collections, name)?];
         }
         let mut listing = Listing::default();
+        let mut cost = Cost::default();
         for collection in collections {
             let files = self.files(&collection, &range).await?;
             let (reader, range) = (self.reader.clone(), range.clone());
-            let read = blocking(move || Ok(list(listing, &collection.name, files, &range, &reader)));
-            listing = read.await.map_err(|_| Invalid::from("the calendar could not be read"))??;
+            let read = off_the_runtime(move || {
+                let listing = list(listing, &collection.name, files, &range, &reader, &mut cost)?;
+                Ok((listing, cost))
+            });
+            (listing, cost) = read.await?;
         }
         listing.events.sort_by_key(|event| (event.span.start, !event.span.is_all_day));
         Ok(listing)
@@ -128,7 +138,7 @@ impl Calendars {
         let place = document.calendar.components.iter().position(|part| part.component_type.is_event());
         let occurrence = as_written(&document.calendar, place.unwrap_or_default(), &document.zones)?;
         let after = document.describe(&occurrence, place, &self.reader);
-        self.read_back(&content, after.span.start)?;
+        self.read_back(&content, after.span.start).await?;
         let notified = self.others([&after]);
         let (change, calendar, content) = (ChangeKind::Add, collection.name, Some(content));
         Ok(Change {
@@ -150,7 +160,7 @@ impl Calendars {
             return Err(Invalid(format!("only its organizer, {organizer}, can move it")).into());
         }
         let (content, start) = document.moved(&found, timing, change.is_series, Timestamp::now())?;
-        let after = self.read_back(&content, start)?;
+        let after = self.read_back(&content, start).await?;
         Ok(Change { change: ChangeKind::Move, after: Some(after.into()), content: Some(content), ..change })
     }
 
@@ -169,11 +179,17 @@ impl Calendars {
         let day = Date::strptime("%Y%m%d", id.get(..8).unwrap_or_default()).map_err(|_| missing())?;
         let start = self.reader.zone.to_timestamp(day.into()).map_err(|_| missing())?;
         let range = start..start.checked_add(DAY * 2).map_err(|_| missing())?;
+        let mut cost = Cost::default();
         for collection in self.collections().await? {
-            for File { url, etag, text } in self.files(&collection, &range).await? {
-                let Ok(document) = self.parse(&text) else { continue };
-                let events = document.events(place(&url), &range, &self.reader, &mut Vec::new());
-                let Some(found) = events.into_iter().find(|found| found.event.id == id) else { continue };
+            let files = self.files(&collection, &range).await?;
+            let (id, reader, range) = (id.to_owned(), self.reader.clone(), range.clone());
+            let search = off_the_runtime(move || {
+                let matched = find(&id, files, &range, &reader, &mut cost)?;
+                Ok((matched, cost))
+            });
+            let (matched, cost_so_far) = search.await?;
+            cost = cost_so_far;
+            if let Some(Match { file: File { url, etag, .. }, document, found }) = matched {
                 writable(&collection)?;
                 let (url, etag) =
                     url.zip(etag).ok_or(Invalid::from("its server does not say which version of the event this is"))?;
@@ -236,14 +252,19 @@ impl Calendars {
     }
 
     /// The event that a file has at `start`.
-    fn read_back(&self, content: &str, start: Timestamp) -> Result<Event, Invalid> {
+    async fn read_back(&self, content: &str, start: Timestamp) -> Result<Event, Invalid> {
         let range = start..start.checked_add(DAY).unwrap_or(start);
-        let mut warnings = Vec::new();
-        let events = self.parse(content)?.events("", &range, &self.reader, &mut warnings);
-        let found = events.into_iter().map(|found| found.event).find(|event| event.span.start == start);
-        found.ok_or_else(|| {
-            Invalid(format!("the event would not be at that time. {}", warnings.join(" ").trim_end_matches('.')))
+        let (content, reader) = (content.to_owned(), self.reader.clone());
+        off_the_runtime(move || {
+            let mut warnings = Vec::new();
+            let document = Document::parse_all(&content, &reader)?.swap_remove(0);
+            let events = document.events("", &range, &reader, &mut warnings, &mut Cost::default())?;
+            let found = events.into_iter().map(|found| found.event).find(|event| event.span.start == start);
+            found.ok_or_else(|| {
+                Invalid(format!("the event would not be at that time. {}", warnings.join(" ").trim_end_matches('.')))
+            })
         })
+        .await
     }
 
     async fn files(&self, collection: &Collection, range: &Range<Timestamp>) -> Result<Vec<File>, ServiceError> {
@@ -281,6 +302,31 @@ fn place(url: &Option<Url>) -> &str {
     url.as_ref().map_or("", Url::path)
 }
 
+async fn off_the_runtime<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Invalid> + Send + 'static,
+) -> Result<T, Invalid> {
+    blocking(move || Ok(work())).await.map_err(|_| Invalid::from("the calendar could not be read"))?
+}
+
+/// Looks for the event with this id in one calendar's files.
+fn find(
+    id: &str,
+    files: Vec<File>,
+    range: &Range<Timestamp>,
+    reader: &Reader,
+    cost: &mut Cost,
+) -> Result<Option<Match>, Invalid> {
+    for file in files {
+        let Ok(mut documents) = Document::parse_all(&file.text, reader) else { continue };
+        let document = documents.swap_remove(0);
+        let events = document.events(place(&file.url), range, reader, &mut Vec::new(), cost)?;
+        if let Some(found) = events.into_iter().find(|found| found.event.id == id) {
+            return Ok(Some(Match { file, document, found }));
+        }
+    }
+    Ok(None)
+}
+
 /// Adds the events of one calendar's files.
 fn list(
     mut listing: Listing,
@@ -288,6 +334,7 @@ fn list(
     files: Vec<File>,
     range: &Range<Timestamp>,
     reader: &Reader,
+    cost: &mut Cost,
 ) -> Result<Listing, Invalid> {
     for file in files {
         let documents = match Document::parse_all(&file.text, reader) {
@@ -301,13 +348,14 @@ fn list(
             }
         };
         for document in documents {
-            let found = document.events(place(&file.url), range, reader, &mut listing.warnings);
+            let found = document.events(place(&file.url), range, reader, &mut listing.warnings, cost)?;
             listing
                 .events
                 .extend(found.into_iter().map(|found| Event { calendar: calendar.to_owned(), ..found.event }));
-        }
-        if listing.events.len() > MOST_EVENTS {
-            return Err(Invalid(format!("there are over {MOST_EVENTS} events in that range. Ask for a shorter one")));
+            if listing.events.len() > MOST_EVENTS {
+                let why = format!("there are over {MOST_EVENTS} events in that range. Ask for a shorter one");
+                return Err(Invalid(why));
+            }
         }
     }
     Ok(listing)

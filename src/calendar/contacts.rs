@@ -4,6 +4,7 @@
 //! their photos, and are searched here.
 
 use base::ids::{Invalid, one_line};
+use base::sys::blocking;
 use base::text::as_seen;
 use calcard::vcard::{VCard, VCardProperty, VCardValue};
 use calcard::{Entry, Parser};
@@ -13,9 +14,13 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 use crate::Homes;
-use crate::dav::{Dav, NAMESPACES};
+use crate::dav::{Dav, NAMESPACES, Resource};
 
 const CARDS_AT_ONCE: usize = 100;
+/// Of all the address books of one search.
+const MOST_CARDS: usize = 100_000;
+/// Of the cards that one search finds.
+const LARGEST_RESULT: usize = 32 << 20;
 const WANTED: [&str; 11] = ["VERSION", "UID", "FN", "N", "NICKNAME", "EMAIL", "TEL", "ORG", "ADR", "BDAY", "NOTE"];
 
 #[derive(Debug, Serialize)]
@@ -37,9 +42,15 @@ pub async fn search_contacts(dav: &Dav, homes: &Homes, words: &str) -> Result<Ve
     let words = folded(words);
     let wanted: String = WANTED.iter().map(|name| format!(r#"<a:prop name="{name}"/>"#)).collect();
     let mut found = Vec::new();
+    let mut cards_listed = 0;
+    let mut bytes_found = 0;
     for book in dav.collections(home, "addressbook").await?.into_iter().filter_map(|book| book.url) {
         let mut cards = dav.find(&book, "1", "<d:getetag/>").await?;
         cards.retain(|card| !card.url.path().ends_with('/'));
+        cards_listed += cards.len();
+        if cards_listed > MOST_CARDS {
+            return Err(Invalid(format!("there are over {MOST_CARDS} contacts, which is too many to search")).into());
+        }
         for batch in cards.chunks(CARDS_AT_ONCE) {
             let hrefs: String = batch
                 .iter()
@@ -48,15 +59,36 @@ pub async fn search_contacts(dav: &Dav, homes: &Homes, words: &str) -> Result<Ve
             let request = format!(
                 "<a:addressbook-multiget {NAMESPACES}><d:prop><a:address-data>{wanted}</a:address-data></d:prop>{hrefs}</a:addressbook-multiget>"
             );
-            for card in dav.ask("REPORT", &book, "0", &request).await? {
-                if let Entry::VCard(card) = Parser::new(card.properties.text_of("address-data")).entry() {
-                    found.extend(Some(Contact::of(&card)).filter(|contact| contact.has_all(&words)));
-                }
+            let fetched = dav.ask("REPORT", &book, "0", &request).await?;
+            let words = words.clone();
+            let search = blocking(move || Ok(matching(&fetched, &words)));
+            let (contacts, bytes) = search.await.map_err(|_| Invalid::from("the contacts could not be read"))?;
+            found.extend(contacts);
+            bytes_found += bytes;
+            if bytes_found > LARGEST_RESULT {
+                let why = format!("the contacts that match are over {} MiB. Give more words", LARGEST_RESULT >> 20);
+                return Err(Invalid(why).into());
             }
         }
     }
     found.sort_by_cached_key(|contact| folded(&contact.name));
     Ok(found)
+}
+
+/// The contacts that have all of `words`, and the size of their cards in bytes.
+fn matching(cards: &[Resource], words: &str) -> (Vec<Contact>, usize) {
+    let mut contacts = Vec::new();
+    let mut bytes = 0;
+    for card in cards {
+        let text = card.properties.text_of("address-data");
+        let Entry::VCard(card) = Parser::new(text).entry() else { continue };
+        let contact = Contact::of(&card);
+        if contact.has_all(words) {
+            contacts.push(contact);
+            bytes += text.len();
+        }
+    }
+    (contacts, bytes)
 }
 
 fn folded(text: &str) -> String {

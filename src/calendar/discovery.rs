@@ -45,6 +45,9 @@ pub struct Collection {
     pub(crate) url: Option<Url>,
 }
 
+/// Of calendars, and of address books.
+const MOST_COLLECTIONS: usize = 500;
+
 const OF_A_PRINCIPAL: &str =
     "<c:calendar-home-set/><a:addressbook-home-set/><c:calendar-user-address-set/><c:schedule-outbox-URL/>";
 
@@ -113,6 +116,11 @@ impl Dav {
                 parts.is_none_or(|parts| parts.all("comp").any(|part| part.attribute("name") == Some("VEVENT")));
             if !is_of_kind || kind == "calendar" && !has_events {
                 continue;
+            }
+            if all.len() == MOST_COLLECTIONS {
+                return Err(ServiceError::Refused(format!(
+                    "an account can have {MOST_COLLECTIONS} calendars, and as many address books"
+                )));
             }
             let last_segment = url.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
             let given = Some(properties.text_of("displayname")).filter(|name| !name.is_empty()).unwrap_or(last_segment);

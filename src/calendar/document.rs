@@ -13,24 +13,40 @@ use crate::occurrences::{Occurrence, Series, all_series};
 use crate::zones::{Zones, first_value};
 use crate::{Event, Span};
 
+/// The most events in one listing.
+pub(crate) const MOST_EVENTS: usize = 20_000;
+
+/// Of all the series of one listing, each from its start. That is 2,700 daily series, or 19,000 weekly ones, of ten years.
+const MOST_STEPS_IN_ALL: usize = 10_000_000;
+
+/// Of the titles, places, notes and guests of one listing. Each occurrence has its own copy.
+const MOST_TEXT: usize = 128 << 20;
+
+/// What one listing has taken so far, over all of its documents.
+#[derive(Default)]
+pub struct Cost {
+    steps: usize,
+    text_bytes: usize,
+}
+
 /// Whose calendar is being read.
 #[derive(Clone)]
-pub(crate) struct Reader {
+pub struct Reader {
     pub zone: TimeZone,
     /// In lower case.
     pub addresses: Vec<String>,
 }
 
-pub(crate) struct Document {
-    pub calendar: ICalendar,
-    pub zones: Zones,
+pub struct Document {
+    pub(crate) calendar: ICalendar,
+    pub(crate) zones: Zones,
 }
 
 /// An event, and what it came from.
-pub(crate) struct Located {
+pub struct Located {
     pub event: Event,
-    pub occurrence: Occurrence,
-    pub main: Option<usize>,
+    pub(crate) occurrence: Occurrence,
+    pub(crate) main: Option<usize>,
 }
 
 impl Document {
@@ -51,31 +67,59 @@ impl Document {
     }
 
     /// `place` tells this document from any other. A sentence is added to `warnings` for each event that can't be read.
+    ///
+    /// It stops at one event more than [`MOST_EVENTS`], which is enough for the caller to refuse the listing.
     pub fn events(
         &self,
         place: &str,
         range: &Range<Timestamp>,
         reader: &Reader,
         warnings: &mut Vec<String>,
-    ) -> Vec<Located> {
+        cost: &mut Cost,
+    ) -> Result<Vec<Located>, Invalid> {
         let mut all = Vec::new();
         for (uid, series) in all_series(&self.calendar) {
-            let occurrences = series.within(&self.calendar, &self.zones, range).unwrap_or_else(|why| {
-                warnings.push(format!("\"{}\" is left out, because {why}.", self.title_of(&series)));
-                Vec::new()
-            });
+            let occurrences =
+                series.within(&self.calendar, &self.zones, range, &mut cost.steps).unwrap_or_else(|why| {
+                    warnings.push(format!("\"{}\" is left out, because {why}.", self.title_of(&series)));
+                    Vec::new()
+                });
+            if cost.steps > MOST_STEPS_IN_ALL {
+                return Err(Invalid(format!(
+                    "the events repeat over {MOST_STEPS_IN_ALL} times from their starts. End the series that are not in use"
+                )));
+            }
             for occurrence in occurrences {
                 let mut event = self.describe(&occurrence, series.main, reader);
+                cost.text_bytes += self.text_size(&occurrence, &event);
+                if cost.text_bytes > MOST_TEXT {
+                    return Err(Invalid(format!(
+                        "the events in that range have over {} MiB of text. Ask for a shorter one",
+                        MOST_TEXT >> 20
+                    )));
+                }
                 let slot = occurrence.slot.as_ref().map(|slot| slot.instant().to_string()).unwrap_or_default();
                 let day = reader.zone.to_datetime(event.span.start).strftime("%Y%m%d");
                 event.id = format!("{day}-{}", Digest::of(format!("{place}\n{uid}\n{slot}")).short());
                 all.push(Located { event, occurrence, main: series.main });
+                if all.len() > MOST_EVENTS {
+                    return Ok(all);
+                }
             }
         }
-        all
+        Ok(all)
     }
 
-    pub fn describe(&self, occurrence: &Occurrence, main: Option<usize>, reader: &Reader) -> Event {
+    /// Texts count as the file has them, because each is read whole before it is shortened.
+    fn text_size(&self, occurrence: &Occurrence, event: &Event) -> usize {
+        let component = &self.calendar.components[occurrence.component];
+        let texts = [ICalendarProperty::Summary, ICalendarProperty::Location, ICalendarProperty::Description]
+            .map(|name| first_value(component, &name).and_then(ICalendarValue::as_text).map_or(0, str::len));
+        let guests = event.guests.iter().map(|guest| size_of::<String>() + guest.len());
+        texts.into_iter().chain(guests).sum()
+    }
+
+    pub(crate) fn describe(&self, occurrence: &Occurrence, main: Option<usize>, reader: &Reader) -> Event {
         let (start, end) = (occurrence.start.instant(), occurrence.end());
         let span = Span { start, end, is_all_day: occurrence.start.is_date(), zone: reader.zone.clone() };
         let repeats = main.and_then(|main| rule_in_words(&self.calendar.components[main]));
@@ -109,7 +153,7 @@ pub(crate) mod tests {
         let document = Document::parse_all(text, &reader()).unwrap().remove(0);
         let range = "2027-03-01T00:00+01".parse().unwrap().."2027-04-06T00:00+02".parse().unwrap();
         let mut warnings = Vec::new();
-        let mut events = document.events("", &range, &reader(), &mut warnings);
+        let mut events = document.events("", &range, &reader(), &mut warnings, &mut Cost::default()).unwrap();
         events.sort_by_key(|one| one.event.span.start);
         (document, events, warnings)
     }
@@ -209,6 +253,32 @@ pub(crate) mod tests {
     }
 
     #[test]
+    fn reading_stops_once_there_are_too_many_events() {
+        let text = calendar("BEGIN:VEVENT UID:a DTSTART:20270301T090000Z RRULE:FREQ=MINUTELY END:VEVENT");
+        assert_eq!(located(&text).1.len(), MOST_EVENTS + 1);
+    }
+
+    #[test]
+    fn an_events_rules_share_one_limit() {
+        assert_eq!(
+            times_of_event("DTSTART:20200301T090000Z RRULE:FREQ=HOURLY RRULE:FREQ=HOURLY;WKST=SU"),
+            ["\"A\" is left out, because it repeats too often."]
+        );
+    }
+
+    #[test]
+    fn rules_that_never_match_count_against_the_limit() {
+        let event = |rules: usize| {
+            let never = " RRULE:FREQ=YEARLY;BYMONTH=2;BYMONTHDAY=30".repeat(rules);
+            times_of_event(&format!("DTSTART;VALUE=DATE:20270301{never}"))
+        };
+        assert_eq!(event(1), ["Mon 1 Mar, all day"]);
+        let ended = " RRULE:FREQ=DAILY;UNTIL=20270201".repeat(1000);
+        assert_eq!(times_of_event(&format!("DTSTART;VALUE=DATE:20270301{ended}")), ["Mon 1 Mar, all day"]);
+        assert_eq!(event(1000), ["\"A\" is left out, because it repeats too often."]);
+    }
+
+    #[test]
     fn an_event_that_cannot_be_read_is_named() {
         assert_eq!(
             times_of_event("DTSTART;TZID=Nowhere:20270301T090000"),
@@ -220,5 +290,17 @@ pub(crate) mod tests {
         );
         assert!(Document::parse_all("<html>Sign in</html>", &reader()).is_err());
         assert!(Document::parse_all("BEGIN:VCALENDAR\r\nBEGIN:VEVENT\r\nUID:a\r\n", &reader()).is_err());
+    }
+
+    #[test]
+    fn a_listing_has_one_limit_for_steps_and_one_for_text() {
+        let text =
+            calendar("BEGIN:VEVENT UID:a DESCRIPTION:abc DTSTART:20270301T090000Z RRULE:FREQ=DAILY;COUNT=5 END:VEVENT");
+        let document = located(&text).0;
+        let range = "2027-03-01T00:00Z".parse().unwrap().."2027-04-01T00:00Z".parse().unwrap();
+        let fits = |mut cost: Cost| document.events("", &range, &reader(), &mut Vec::new(), &mut cost).is_ok();
+        assert!(fits(Cost { steps: MOST_STEPS_IN_ALL - 5, text_bytes: MOST_TEXT - 15 }));
+        assert!(!fits(Cost { steps: MOST_STEPS_IN_ALL - 4, text_bytes: 0 }));
+        assert!(!fits(Cost { steps: 0, text_bytes: MOST_TEXT - 14 }));
     }
 }

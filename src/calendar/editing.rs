@@ -199,7 +199,7 @@ fn rule(typed: &str, start: &Moment) -> Result<ICalendarRecurrenceRule, Invalid>
     let parsed = ICalendar::parse(format!("BEGIN:VCALENDAR\r\nRRULE:{rule}\r\nEND:VCALENDAR\r\n")).map_err(|_| HOW)?;
     let value = parsed.components.first().and_then(|root| first_value(root, &Property::Rrule));
     let Some(ICalendarValue::RecurrenceRule(rule)) = value else { return Err(HOW.into()) };
-    if steps(rule, start, start.local, &Zones::of(&parsed, &start.zone))?.is_empty() {
+    if steps(rule, start, start.local, &Zones::of(&parsed, &start.zone), &mut 0)?.is_empty() {
         return Err("its start must be one of the days on which it repeats".into());
     }
     Ok((**rule).clone())

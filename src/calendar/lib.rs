@@ -18,6 +18,7 @@ pub use self::change::{Change, ChangeKind, Outline};
 pub use self::contacts::{Contact, search_contacts};
 pub use self::dav::Dav;
 pub use self::discovery::{Account, Collection, Homes};
+pub use self::document::{Cost, Document, Reader};
 pub use self::editing::{NewEvent, Timing};
 pub use self::event::{Event, Span};
 pub use self::free::{Hours, free_time};

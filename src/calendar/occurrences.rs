@@ -20,8 +20,13 @@ use jiff::{SignedDuration, Timestamp};
 use crate::moment::{Form, Length, Moment, as_utc_seconds};
 use crate::zones::Zones;
 
-/// Of one rule, from its start to the end of the range. That is each hour for over ten years.
+/// Of all the rules of one event, from its start to the end of the range. That is each hour for over ten years.
 const MOST_STEPS: usize = 100_000;
+/// A rule with no match so far may never have one, as with 30 February, and that takes long to find out.
+const STEPS_FOR_NO_MATCH: usize = 10_000;
+const TOO_OFTEN: &str = "it repeats too often";
+
+const SECONDS_IN_400_YEARS: i64 = 146_097 * 86_400;
 
 /// The components that share a `UID`, by their places in their calendar.
 #[derive(Default)]
@@ -82,11 +87,13 @@ pub(crate) fn all_series(calendar: &ICalendar) -> Vec<(String, Series)> {
 }
 
 impl Series {
+    /// Adds the steps that its rules take to `steps_taken`, even if it fails.
     pub fn within(
         &self,
         calendar: &ICalendar,
         zones: &Zones,
         range: &Range<Timestamp>,
+        steps_taken: &mut usize,
     ) -> Result<Vec<Occurrence>, Invalid> {
         let mut all = Vec::new();
         for &place in &self.exceptions {
@@ -99,7 +106,7 @@ impl Series {
             if event.has_property(&ICalendarProperty::Rrule) || event.has_property(&ICalendarProperty::Rdate) {
                 let excluded = moments(event, &ICalendarProperty::Exdate, zones)?;
                 let excluded: HashSet<_> = excluded.iter().map(|(moment, _)| slot_of(moment, &first.start)).collect();
-                let repeats = repeats(calendar, &first, &all, zones, range.end)?;
+                let repeats = repeats(calendar, &first, &all, zones, range.end, steps_taken)?;
                 all.extend(repeats);
                 all.retain(|one| one.slot.as_ref().is_none_or(|slot| !is_among(slot, &first.start, &excluded)));
             } else if all.is_empty() {
@@ -138,6 +145,7 @@ fn repeats(
     exceptions: &[Occurrence],
     zones: &Zones,
     end: Timestamp,
+    steps_taken: &mut usize,
 ) -> Result<Vec<Occurrence>, Invalid> {
     let event = &calendar.components[first.component];
     let mut onward: Vec<_> = exceptions.iter().filter(|one| is_onward(&calendar.components[one.component])).collect();
@@ -147,11 +155,15 @@ fn repeats(
     let last = first.start.zone.to_datetime(end).saturating_add(margin);
 
     let mut starts = vec![(first.start.clone(), None)];
+    let steps_before = *steps_taken;
     for value in event.properties(&ICalendarProperty::Rrule).flat_map(|entry| &entry.values) {
         let ICalendarValue::RecurrenceRule(rule) = value else {
             return Err("its rule for repeating can't be read".into());
         };
-        starts.extend(steps(rule, &first.start, last, zones)?.into_iter().map(|start| (start, None)));
+        starts.extend(steps(rule, &first.start, last, zones, steps_taken)?.into_iter().map(|start| (start, None)));
+        if *steps_taken - steps_before >= MOST_STEPS {
+            return Err(TOO_OFTEN.into());
+        }
     }
     starts.extend(moments(event, &ICalendarProperty::Rdate, zones)?);
 
@@ -168,9 +180,8 @@ fn repeats(
         taken.insert(slot_of(&slot, &first.start));
         let mut one = Occurrence { start: slot.clone(), length: own_length.unwrap_or(first.length), ..first.clone() };
         let is_before = |own: &Moment| own.instant() <= slot.instant();
-        if let Some(Occurrence { component, slot: Some(from), start, length, .. }) =
-            onward.iter().rfind(|one| one.slot.as_ref().is_some_and(is_before))
-        {
+        let begun = onward.partition_point(|one| one.slot.as_ref().is_none_or(is_before));
+        if let Some(Occurrence { component, slot: Some(from), start, length, .. }) = onward[..begun].last() {
             let shift = slot.at(start.instant()).local.duration_since(slot.at(from.instant()).local);
             one = Occurrence {
                 component: *component,
@@ -190,6 +201,7 @@ pub(crate) fn steps(
     start: &Moment,
     last: DateTime,
     zones: &Zones,
+    steps_taken: &mut usize,
 ) -> Result<Vec<Moment>, Invalid> {
     let until = rule.until.as_ref().map(|until| Moment::read(until, None, zones)).transpose()?;
     let until = until.map(|until| match until.form {
@@ -205,7 +217,10 @@ pub(crate) fn steps(
     if last < start.local {
         return Ok(Vec::new());
     }
-    let naive = |local| PartialDateTime::from_naive_timestamp(as_utc_seconds(local));
+    // `calcard` stops at the first match after `last`, after 100,000 periods with none, or in the year 10000. Dates and
+    // weekdays repeat every 400 years, so the rule is stepped in the last such cycle, where that year is near.
+    let shift = i64::from((9998 - last.year().max(0)) / 400) * SECONDS_IN_400_YEARS;
+    let naive = |local| PartialDateTime::from_naive_timestamp(as_utc_seconds(local) + shift);
     let mut event = ICalendarComponent::new(ICalendarComponentType::VEvent);
     event.add_property(ICalendarProperty::Dtstart, naive(start.local));
     event.add_property(ICalendarProperty::Rrule, ICalendarRecurrenceRule { until: Some(naive(last)), ..rule.clone() });
@@ -213,10 +228,11 @@ pub(crate) fn steps(
     if !expanded.errors.is_empty() {
         return Err("its rule for repeating is not valid".into());
     }
+    *steps_taken += if expanded.events.is_empty() { STEPS_FOR_NO_MATCH } else { expanded.events.len() };
     if expanded.events.len() >= MOST_STEPS {
-        return Err("it repeats too often".into());
+        return Err(TOO_OFTEN.into());
     }
-    let instants = expanded.events.iter().filter_map(|step| Timestamp::from_second(step.timestamps().0).ok());
+    let instants = expanded.events.iter().filter_map(|step| Timestamp::from_second(step.timestamps().0 - shift).ok());
     Ok(instants.map(|instant| start.with_local(TimeZone::UTC.to_datetime(instant))).collect())
 }
 

@@ -135,6 +135,8 @@ pub fn unfinished(db: &Connection, chat: &Chat) -> Result<Vec<ConversationId>> {
 }
 
 /// The conversations in which an agent is working for one of the channel's chats.
+///
+/// SQLite uses the partial index of unfinished conversations only if the query repeats its `state != 'idle'`.
 pub fn working(db: &Connection, channel: &ChannelId) -> Result<Vec<ConversationId>> {
     let sql = "SELECT c.id FROM conversations c JOIN chat_links l ON l.conversation_id = c.id JOIN chats ON chats.id = chat_id
         WHERE state != 'idle' AND state = 'working' AND channel_id = ?";

@@ -89,11 +89,17 @@ pub fn logged(db: &Connection, id: &ConversationId, seq: Seq, body: &Body) -> Re
     if matches!(body, Body::TurnEnd { quiet: true, .. }) {
         return Ok(());
     }
-    if is_turn_end {
+    // A part of the answer can have failed before the turn has ended, and the app must then show that as unread.
+    if is_turn_end && !has_failed_delivery(db, id, link.sent_seq)? {
         reading::mark_read(db, &link.asker, id, seq)?;
     }
     let items = items_for(&link, id, pieces_of(log::live_events(db, id, link.sent_seq, seq)?));
     outbox::add(db, &envelope_of(db, &link, id)?, items)
+}
+
+fn has_failed_delivery(db: &Connection, id: &ConversationId, after: Seq) -> Result<bool> {
+    let sql = "SELECT 1 FROM events WHERE conversation_id = ? AND seq > ? AND body ->> 'kind' = 'undelivered'";
+    Ok(db.first(sql, params![id, after], value::<u8>)?.is_some())
 }
 
 fn envelope_of(db: &Connection, link: &Link, id: &ConversationId) -> Result<Envelope> {

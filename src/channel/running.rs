@@ -102,8 +102,7 @@ impl Channels {
                     continue;
                 }
                 match Time::now().0.duration_until(due_at.0).try_into() {
-                    // Anything that is due much later than the longest pause was queued while the clock was wrong.
-                    Ok(time) if time > Duration::ZERO && time < 12 * LONGEST_PAUSE => wait = wait.min(time),
+                    Ok(time) if time > Duration::ZERO => wait = wait.min(time),
                     _ => drop(busy.insert(tasks.spawn(report_failure(job)).id(), lane)),
                 }
             }
@@ -129,14 +128,17 @@ impl Channels {
         for waiting in incoming {
             jobs.push((
                 Lane::In(waiting.lane.clone()),
-                waiting.due_at,
+                believable(waiting.due_at, pause_after(waiting.tries) + Duration::from_secs(60)),
                 Box::pin(self.clone().take(channel.clone(), waiting)),
             ));
         }
         for queued in outgoing {
             let lane =
                 Lane::Out { chat: queued.envelope.chat, is_for_notifications: queued.envelope.notified_seq.is_some() };
-            let (channels, channel, due_at) = (self.clone(), channel.clone(), queued.due_at);
+            // A notification can wait for quiet hours to end, and Telegram can ask for a long pause.
+            let may_wait = queued.envelope.notified_seq.is_some() || queued.tries > 0;
+            let due_at = believable(queued.due_at, if may_wait { 12 * LONGEST_PAUSE } else { Duration::ZERO });
+            let (channels, channel) = (self.clone(), channel.clone());
             let job = async move {
                 let sending = channels.sending.spawn(Box::pin(channels.clone().send(channel, queued)));
                 sending.await.map_err(|_| store::Error::Gone)?
@@ -189,6 +191,12 @@ impl Channels {
         let id = queued.id;
         Ok(self.parts.store.write(move |db| outbox::begin_sending(db, id)).await?)
     }
+}
+
+/// What is due later than it can have been put off was queued before the clock went back, and is due now.
+fn believable(due_at: Time, longest_wait: Duration) -> Time {
+    let now = Time::now();
+    if due_at > now.after(longest_wait) { now } else { due_at }
 }
 
 async fn report_failure(job: Job) {

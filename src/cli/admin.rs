@@ -30,6 +30,8 @@ pub enum Command {
         #[arg(long, default_value = "50", value_name = "N")]
         limit: u32,
     },
+    /// Print the last lines of the server's log
+    Log,
     /// Show or set how long things are kept. What is older is deleted at once
     Retention {
         /// Days since a conversation's last event, or `forever`
@@ -69,6 +71,10 @@ fn days(text: &str) -> Result<Days> {
 
 pub async fn run(client: Client, output: Output, command: Command) -> Result<()> {
     match command {
+        Command::Log => {
+            let lines: Vec<String> = client.get(&["admin", "log"]).await?;
+            output.result(&lines, lines.join("\n"))
+        }
         Command::Status => {
             let now: Vitals = client.get(&["admin", "status"]).await?;
             let lines = [

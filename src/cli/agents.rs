@@ -6,9 +6,9 @@ use std::time::Duration;
 use agent::{BUILTIN, Changes, NewRepository, Permission};
 use anyhow::{Context, Result, bail, ensure};
 use base::ids::Name;
+use conversation::view::{EventBody, EventView};
 use conversation::{Conversation, State};
 use http::api::agents::AgentView;
-use http::api::events::{EventBody, EventView};
 use model::UsageTotals;
 use reqwest::Method;
 use store::Time;
@@ -22,6 +22,9 @@ pub enum Command {
     /// Create an agent. Without a model it still has a machine, and runs messages that start with !
     Create {
         name: Name,
+        /// What it starts as, which gives it its first instructions [default: blank]
+        #[arg(long)]
+        start: Option<agent::Start>,
         /// Create it for this user, and let them use its provider
         #[arg(long, value_name = "USER")]
         owner: Option<String>,
@@ -64,6 +67,8 @@ pub enum Command {
     },
     /// Make a new agent with another's files, memory and conversation. Its schedules start paused
     Fork(super::undo::Fork),
+    /// Bring in an OpenClaw or Hermes assistant, or an agent that Ingle has exported
+    Import(super::import::Options),
     #[command(flatten)]
     Sharing(super::sharing::Command),
     /// List agents
@@ -72,7 +77,7 @@ pub enum Command {
     Usage { name: String },
     /// Show what has changed in an agent's /workspace since the last commit there
     Changes { name: String },
-    /// Save an agent's settings, conversations and files in a zip file
+    /// Save an agent in a zip file, which `ingle agent import` reads back
     Export {
         name: String,
         file: PathBuf,
@@ -118,12 +123,13 @@ pub fn permission(text: &str) -> Result<(String, Permission)> {
 
 pub async fn run(client: Client, output: Output, command: Command) -> Result<()> {
     match command {
-        Command::Create { name, owner, harness, system, repo, repo_token, disposable, options } => {
+        Command::Create { name, start, owner, harness, system, repo, repo_token, disposable, options } => {
             let url = repo.map(|url| url.parse()).transpose()?;
             let token = repo_token.then(|| super::hidden::read("The repository's token")).transpose()?;
             let repository = url.map(|url| NewRepository { url, token });
             let new = Changes {
                 harness: Some(harness).filter(|name| name.as_str() != BUILTIN),
+                start,
                 system,
                 repository,
                 ..options.changes(Some(name), Some(disposable))
@@ -151,6 +157,7 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
             output.result(&agent, format_args!("Changed {}.", agent.name))
         }
         Command::Fork(options) => super::undo::fork(client, output, options).await,
+        Command::Import(options) => super::import::run(client, output, options).await,
         Command::Sharing(command) => super::sharing::run(client, output, command).await,
         Command::List => {
             output.table(&client.list(&["agents"]).await?, ["NAME", "MACHINE", "MODEL"], |agent: &AgentView| {

@@ -37,6 +37,8 @@ pub enum Command {
         #[arg(value_name = "ID")]
         ids: Vec<String>,
     },
+    /// Take a No back, so that the agent tries again and you are asked again
+    TakeBack { id: String },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -72,6 +74,10 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
         Command::Show { id } => {
             let approval: Approval = client.get(&["approvals", &id]).await?;
             return output.result(&approval, in_full(&approval));
+        }
+        Command::TakeBack { id } => {
+            client.order(reqwest::Method::POST, &["approvals", &id, "take-back"]).await?;
+            return output.result(&serde_json::json!({"taken_back": id}), "Taken back.");
         }
         Command::Allow { ids, span, text, subject, to } => {
             let nobody = to.as_ref().map(|_| String::new());

@@ -4,8 +4,8 @@ use anyhow::Result;
 use app::ConversationChanges;
 use conversation::Conversation;
 use conversation::event::{COMPACTED, Outcome, Rewind, SharedFile, TRIMMED};
+use conversation::view::{EventBody, EventView};
 use http::api::conversations::FoundConversation;
-use http::api::events::{EventBody, EventView};
 use reqwest::Method;
 use serde_json::json;
 

@@ -16,6 +16,8 @@ use super::output::{Output, when};
 pub enum DeviceCommand {
     /// List the browsers that are signed in
     List,
+    /// Give one a name that you know it by
+    Rename { id: String, name: base::ids::Name },
     /// Sign one out, and end its notifications. Its passkey still works
     Revoke { id: String },
 }
@@ -56,6 +58,11 @@ pub async fn device(client: Client, output: Output, command: DeviceCommand) -> R
             output.table(&client.list(&["devices"]).await?, ["ID", "NAME", "SEEN"], |one: &Device| {
                 [one.id.to_string(), one.name.clone(), when(one.seen_at)]
             })
+        }
+        DeviceCommand::Rename { id, name } => {
+            let changes = json!({"name": name});
+            client.send(client.request(Method::PATCH, &["devices", &id]).json(&changes)).await?;
+            output.result(&changes, "Renamed.")
         }
         DeviceCommand::Revoke { id } => {
             client.order(Method::DELETE, &["devices", &id]).await?;

@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use backup::archive::{DATABASE, SETTINGS};
@@ -49,6 +50,11 @@ pub fn lock_data(data: &Path) -> Result<File> {
         )
     };
     let lock = open().with_context(|| format!("can't use {} as the data folder", data.display()))?;
+    // A program that a killed server was just starting has a copy of its lock for a moment.
+    let deadline = Instant::now() + Duration::from_secs(2);
+    while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(20));
+    }
     match lock.try_lock() {
         Ok(()) => backup::restore::finish(data).context("can't finish the restore that was cut off").map(|()| lock),
         Err(TryLockError::WouldBlock) => bail!(

@@ -18,11 +18,14 @@ mod devices;
 mod doctor;
 mod egress;
 mod examples;
+mod footprint;
 mod global;
 mod harnesses;
 mod hidden;
 mod host;
 mod image;
+mod import;
+mod last_run;
 mod logins;
 mod machines;
 mod mcp;
@@ -36,6 +39,8 @@ mod privileges;
 mod providers;
 mod quota;
 mod reach;
+#[cfg(test)]
+mod reference;
 mod schedules;
 mod search;
 mod secrets;
@@ -91,10 +96,6 @@ enum Command {
     #[command(hide = true)]
     SettingsText,
     #[command(hide = true)]
-    Launcher,
-    #[command(hide = true)]
-    LauncherTask { assignment: String },
-    #[command(hide = true)]
     MemoryWorker {
         folder: std::path::PathBuf,
         #[arg(long)]
@@ -127,7 +128,7 @@ enum ClientCommand {
     /// Say what models cost
     #[command(subcommand)]
     Price(prices::Command),
-    /// Create, change, list, share, fork and delete agents
+    /// Create, change, list, share, fork, import and delete agents
     #[command(subcommand)]
     Agent(Box<agents::Command>),
     /// Show an agent's budget, or your own, and how much of it has gone
@@ -210,6 +211,26 @@ fn command() -> clap::Command {
     examples::add(Cli::command(), "ingle")
 }
 
+fn parse_arguments() -> Cli {
+    /// What starts the server, without the hundreds of other commands, whose parser takes a tenth of a start to build.
+    #[derive(Parser)]
+    struct OnlyServe {
+        #[command(flatten)]
+        global: Global,
+        #[command(subcommand)]
+        command: Serve,
+    }
+    #[derive(Subcommand)]
+    enum Serve {
+        Serve(settings::Flags),
+    }
+
+    match OnlyServe::try_parse() {
+        Ok(OnlyServe { global, command: Serve::Serve(flags) }) => Cli { global, command: Command::Serve(flags) },
+        Err(_) => Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit()),
+    }
+}
+
 fn completions(shell: clap_complete::Shell) -> Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command(), "ingle", &mut script);
@@ -225,15 +246,21 @@ fn settings_text(global: &Global) -> Result<ExitCode> {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { global, command } = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    // Each start of a machine runs the second of these, so they don't wait for the parser of all the other commands to be built.
+    // Both fork, and so must start with no runtime and no threads.
+    match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
+        [name] if name == "launcher" => return exit_with_console(launcher::serve::main()),
+        [name, assignment] if name == "launcher-task" => {
+            return exit_with_console(launcher::task::main(&assignment.to_string_lossy()));
+        }
+        _ => {}
+    }
+    let Cli { global, command } = parse_arguments();
     let outcome = match command {
         // It confines itself before it starts any thread.
         Command::MemoryWorker { folder, background } => {
             meaning::worker::main(&folder, background).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
-        // These two fork, and so must start with no runtime and no threads.
-        Command::Launcher => return exit_with_console(launcher::serve::main()),
-        Command::LauncherTask { assignment } => return exit_with_console(launcher::task::main(&assignment)),
         Command::Serve(flags) => serve::main(&global, flags),
         Command::Image(command) => {
             block_on(tokio::runtime::Builder::new_current_thread(), image::run(&global, command))

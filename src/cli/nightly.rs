@@ -23,6 +23,8 @@ pub enum Command {
     Show,
     /// Take one now, and wait for it
     Run,
+    /// End the backup that is being taken
+    Cancel,
     /// Take no more. Those that have been taken are left
     Off,
 }
@@ -96,6 +98,10 @@ pub async fn run(client: Client, data: &Path, output: Output, command: Command) 
                 &json!({"nightly": nightly, "last": last}),
                 words.into_iter().flatten().collect::<Vec<_>>().join("\n"),
             )
+        }
+        Command::Cancel => {
+            client.order(Method::POST, &["backups", "cancel"]).await?;
+            output.result(&json!({"cancelled": true}), "Any backup that was being taken now ends.")
         }
         Command::Run => {
             client.order(Method::POST, NIGHTLY).await?;

@@ -19,7 +19,7 @@ pub enum Command {
         #[arg(long = "agent", required = true, value_name = "AGENT")]
         agents: Vec<String>,
         /// A host that it may be sent to. It can be given more than once
-        #[arg(long = "host", required = true, value_name = "HOST")]
+        #[arg(long = "host", required = true, value_name = "HOST", value_delimiter = ',')]
         hosts: Vec<Pattern>,
         /// The header in which the placeholder is swapped [default: Authorization]
         #[arg(long, value_name = "NAME")]

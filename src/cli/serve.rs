@@ -23,6 +23,7 @@ use http::api::users::SignInLink;
 use http::entrance::Entrance;
 use http::tls::Tls;
 use http::{Answers, Door, Lists, Previews, PublicUrl, Rations, Services};
+use import::Imports;
 use machine::image::{ImageState, Images};
 use machine::launcher::{Setup, SpawnedLauncher, unenforceable};
 use machine::{Hooks, Isolation, Machines, kvm_problem};
@@ -37,8 +38,9 @@ use tool::workspace;
 use vault::Vault;
 
 use super::host::{self, DATABASE, SOCKET};
+use super::last_run::ThisRun;
 use super::settings::{self, Flags, Settings};
-use super::{Global, output, privileges, users};
+use super::{Global, footprint, output, privileges, users};
 
 /// How long requests get to finish, once the machines have stopped.
 const LAST_REQUESTS: Duration = Duration::from_secs(1);
@@ -56,6 +58,7 @@ struct Prepared {
 /// Does what needs root, and gives root up, before there is a runtime: that takes a process with one thread.
 pub fn main(global: &Global, flags: Flags) -> Result<ExitCode> {
     host::require_root("serve")?;
+    footprint::limit_heaps();
     start_logging()?;
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o077));
     let settings = settings::load(global, flags)?;
@@ -85,6 +88,9 @@ pub fn main(global: &Global, flags: Flags) -> Result<ExitCode> {
 
 async fn run(settings: Settings, prepared: Prepared) -> Result<ExitCode> {
     let Prepared { data, setup, launcher, listener, preview_listener } = prepared;
+    // This needs nothing else, so it runs beside the rest of the start.
+    let routes = tokio::task::spawn_blocking(http::Routes::make);
+    let this_run = ThisRun::begin(&data);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let launcher = launcher.connect()?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
@@ -165,6 +171,7 @@ async fn run(settings: Settings, prepared: Prepared) -> Result<ExitCode> {
         files: data.join("files"),
         public_url: public_url.to_string(),
         patience: settings.turns(),
+        last_end: this_run.last_end,
     })
     .await?;
     let App { agents, schedules, turns, .. } = app;
@@ -191,6 +198,25 @@ async fn run(settings: Settings, prepared: Prepared) -> Result<ExitCode> {
         recall: app.recall.clone(),
         machines: machines.clone(),
         closing: closing.clone(),
+    })
+    .await?;
+    let imports = Imports::open(import::Parts {
+        store: store.clone(),
+        agents: agents.clone(),
+        roster: app.roster.clone(),
+        conversations: app.conversations.clone(),
+        files: app.files.clone(),
+        recall: app.recall.clone(),
+        skills: app.skills.clone(),
+        mcp: app.mcp.clone(),
+        schedules: schedules.clone(),
+        workspaces: app.workspaces.clone(),
+        registry: app.registry.clone(),
+        harnesses: app.harnesses.clone(),
+        channels: channels.clone(),
+        gateway: gateway.clone(),
+        machines: machines.clone(),
+        models: models.clone(),
     })
     .await?;
     let console = Console::new(admin::Parts {
@@ -240,6 +266,7 @@ async fn run(settings: Settings, prepared: Prepared) -> Result<ExitCode> {
         browsers,
         connections,
         gateway,
+        imports,
         lists: Lists::default(),
         machines,
         models,
@@ -254,13 +281,15 @@ async fn run(settings: Settings, prepared: Prepared) -> Result<ExitCode> {
     // The data folder is open to the server's group.
     std::fs::set_permissions(data.join(SOCKET), std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
     let (entrance, closing) = (services.entrance.clone(), services.closing.clone());
-    let local = axum::serve(local, http::local_router(services.clone()));
+    let routers = routes.await?.serving(&services);
+    let local = axum::serve(local, routers.local);
     let local = spawn(local.with_graceful_shutdown(closing.clone().cancelled_owned()).into_future());
-    let door = Door { entrance, router: http::public_router(services.clone()), offers_http2: true, closing };
+    let door = Door { entrance, router: routers.public, offers_http2: true, closing };
     let public = spawn(door.serve(listener));
     announce(&services, address).await?;
-    // Making the routers and their description takes several times what they keep.
+    // Making the routers takes several times the memory that they keep.
     return_freed_memory();
+    footprint::unmap_startup_code();
     spawn(build_image_if_missing(services.machines.images().clone()));
 
     let launcher_died = tokio::select! {
@@ -272,6 +301,7 @@ async fn run(settings: Settings, prepared: Prepared) -> Result<ExitCode> {
     services.closing.cancel();
     // Turns first, so that none takes the end of its machine for a fault.
     turns.close().await;
+    this_run.end()?;
     services.browsers.close().await;
     tokio::join!(services.channels.close(), services.connections.close(), services.machines.close());
     if let Err(error) = services.gateway.flush_log().await {
@@ -293,7 +323,9 @@ fn start_logging() -> Result<()> {
         .with_writer(io::stderr)
         .with_target(false)
         .with_ansi(io::stderr().is_terminal());
-    Ok(tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).try_init()?)
+    let recent =
+        tracing_subscriber::fmt::layer().with_writer(|| admin::recent_log::Writer).with_target(false).with_ansi(false);
+    Ok(tracing_subscriber::registry().with(recent).with(lines.log_internal_errors(false)).with(filter).try_init()?)
 }
 
 /// `flag` is the one that chooses this address.

@@ -19,6 +19,8 @@ pub enum Command {
     },
     /// List an agent's webhooks
     List { agent: String },
+    /// Change what the agent does with its calls
+    Set { id: String, text: String },
     /// Print a new address for one. The old one no longer works
     Renew { id: String },
     /// Remove one. Its conversation stays
@@ -29,6 +31,10 @@ pub async fn run(client: Client, output: Output, command: Command) -> Result<()>
     let show = |made: WebhookWithUrl| output.result(&made, &made.url);
     match command {
         Command::Add { agent, text } => show(client.post(&["agents", &agent, "webhooks"], &NewWebhook { text }).await?),
+        Command::Set { id, text } => {
+            let changed: Webhook = client.call(Method::PATCH, &["webhooks", &id], &NewWebhook { text }).await?;
+            output.result(&changed, "Changed.")
+        }
         Command::Renew { id } => show(client.post(&["webhooks", &id, "renew"], &()).await?),
         Command::List { agent } => output.table(
             &client.list(&["agents", &agent, "webhooks"]).await?,

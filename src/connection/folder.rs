@@ -22,6 +22,9 @@ use crate::{Connection, Connections, Error, Service};
 /// Of a file that is fetched, written, replaced or removed.
 pub const LARGEST_FILE: u64 = 50_000_000;
 
+/// Of the listing of one folder.
+const MOST_ENTRIES: usize = 100_000;
+
 const BIN: &str = ".ingle-bin";
 
 /// The start of the names of the bin, and of files that are being written.
@@ -139,6 +142,11 @@ impl Folder {
                 let Some(about) = root.metadata(path.join(&name).on_disk()).ok().filter(|_| !is_own(&name)) else {
                     continue;
                 };
+                if all.len() == MOST_ENTRIES {
+                    return Err(io::Error::other(format!(
+                        "it has over {MOST_ENTRIES} items, which is too many to list"
+                    )));
+                }
                 let modified_at = Time(jiff::Timestamp::from_second(about.mtime()).unwrap_or_default());
                 all.push(FolderEntry {
                     path: path.join(&name),
@@ -198,7 +206,19 @@ impl Folder {
     }
 
     pub(crate) async fn describe(&self) -> Result<String, Invalid> {
-        let entries = self.list(&FolderPath::default()).await?.len();
+        // A folder that is too large to list can still be connected, and its files read by name.
+        let top = FolderPath::default();
+        let counting = self.run(&top, |root, top| {
+            let mut entries: usize = 0;
+            for entry in root.read_dir(top.on_disk())? {
+                let name = entry?.file_name().to_string_lossy().into_owned();
+                if !is_own(&name) && root.metadata(&name).is_ok() {
+                    entries += 1;
+                }
+            }
+            Ok(entries)
+        });
+        let entries = counting.await?;
         let trial = FolderPath(format!("{OWN_PREFIX}trial"));
         let can_write = self.write(&trial, Vec::new()).await.is_ok() && self.remove(&trial).await.is_ok();
         Ok(format!(

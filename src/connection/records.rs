@@ -21,8 +21,15 @@ use crate::{Act, Connection, Connections, Error, FolderPath};
 /// Of each connection. Acts are all kept.
 const MOST_READS: u32 = 5000;
 
-/// The same act within this time is taken for an accident.
-const REPEAT_WINDOW: Duration = Duration::from_secs(600);
+/// The same act within this time is taken for an accident. A timer counts it, since the clock can jump.
+pub const REPEAT_WINDOW: Duration = Duration::from_secs(600);
+
+/// If the server stops within that time, the agent may never have heard that the act was done. The same act is then
+/// refused for this long after the next start, which still lets a daily one through.
+const REPEAT_WINDOW_AFTER_A_STOP: Duration = Duration::from_secs(12 * 3600);
+
+/// As `guarded_until`, while the timer runs.
+const UNTIL_THE_TIMER_ENDS: i64 = i64::MAX;
 
 /// For so long a failed act can be tried again, and one whose outcome is unknown can't be repeated.
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
@@ -160,9 +167,20 @@ pub fn note_edit(db: &Db, id: &ApprovalId, asked: &Act) -> Result<()> {
 pub fn earlier(db: &Db, connection: &ConnectionId, act: &Act) -> Result<Option<Record>> {
     let Some(fingerprint) = act.fingerprint() else { return Ok(None) };
     let sql = format!(
-        "{SELECT} WHERE connection_id = ? AND at > ? AND fingerprint = ? AND state != 'failed' AND (state != 'done' OR at > ?)"
+        "{SELECT} WHERE connection_id = ? AND at > ? AND fingerprint = ? AND state != 'failed' AND (state != 'done' OR guarded_until > ?)"
     );
-    db.first(&sql, params![connection, Time::now().before(WEEK), fingerprint, Time::now().before(REPEAT_WINDOW)], parse)
+    db.first(&sql, params![connection, Time::now().before(WEEK), fingerprint, Time::now()], parse)
+}
+
+/// To be called when [`REPEAT_WINDOW`] has passed since an act was done.
+pub fn end_guard(db: &Db, id: &ApprovalId) -> Result<()> {
+    db.run("UPDATE connection_records SET guarded_until = NULL WHERE id = ? AND state = 'done'", [id]).map(drop)
+}
+
+/// To be called at each start, for the acts whose timers ended with the last server.
+pub fn extend_guards(db: &Db) -> Result<()> {
+    let sql = "UPDATE connection_records SET guarded_until = ? WHERE guarded_until = ?";
+    db.run(sql, params![Time::now().after(REPEAT_WINDOW_AFTER_A_STOP), UNTIL_THE_TIMER_ENDS]).map(drop)
 }
 
 pub(crate) fn set_state(db: &Db, id: &ApprovalId, state: State) -> Result<bool> {
@@ -178,11 +196,22 @@ pub(crate) fn set_kept_path(db: &Db, id: &ApprovalId, path: &FolderPath) -> Resu
 pub fn finish(db: &Db, id: &ApprovalId, outcome: &Outcome) -> Result<()> {
     let sql = "UPDATE connection_records SET state = ?1, outcome = ?2, at = ?3, act = iif(?1 = 'failed', act, NULL) WHERE id = ?4";
     db.run(sql, params![Json(outcome.state), outcome.words, Time::now(), id])?;
+    let sql = "UPDATE connection_records SET guarded_until = ?
+        WHERE id = ? AND state = 'done' AND fingerprint IS NOT NULL AND guarded_until IS NULL";
+    db.run(sql, params![UNTIL_THE_TIMER_ENDS, id])?;
     db.run(
         "UPDATE connection_records SET act = NULL WHERE act IS NOT NULL AND state = 'failed' AND at < ?",
         [Time::now().before(WEEK)],
     )?;
     Ok(())
+}
+
+/// Whether a failed act has been asked for again since, and that has not failed too.
+pub fn has_been_repeated(db: &Db, connection: &ConnectionId, id: &str) -> Result<bool> {
+    let sql = "SELECT 1 FROM connection_records failed JOIN connection_records other USING (connection_id, fingerprint)
+        WHERE connection_id = ? AND failed.id = ? AND failed.state = 'failed' AND other.state != 'failed'
+        AND (other.rowid > failed.rowid OR other.at >= failed.at)";
+    Ok(db.first(sql, params![connection, id], value::<u8>)?.is_some())
 }
 
 /// Queues a failed act again. Returns whether there was one.

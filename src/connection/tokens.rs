@@ -22,6 +22,10 @@ impl Secrets {
     fn is_due(&self, now: Time) -> bool {
         self.access_token.is_empty() || !self.refresh_token.is_empty() && self.renew_at.is_some_and(|due| due <= now)
     }
+
+    fn was_just_renewed(&self) -> bool {
+        self.obtained_at.is_some_and(|at| at.after(JUST_NOW) >= Time::now())
+    }
 }
 
 impl Connections {
@@ -36,15 +40,12 @@ impl Connections {
 
     /// For a token that its service has refused.
     pub(crate) async fn renew(&self, connection: &Connection) -> Result<Secrets, Error> {
-        self.renew_if(connection, |secrets| secrets.obtained_at.is_none_or(|at| at.after(JUST_NOW) < Time::now())).await
+        self.renew_if(connection, |secrets| !secrets.was_just_renewed()).await
     }
 
     /// A token that comes with no refresh token is left as it is.
     pub(crate) async fn renew_if_possible(&self, connection: &Connection) -> Result<Secrets, Error> {
-        self.renew_if(connection, |secrets| {
-            !secrets.refresh_token.is_empty() && secrets.obtained_at.is_none_or(|at| at.after(JUST_NOW) < Time::now())
-        })
-        .await
+        self.renew_if(connection, |secrets| !secrets.refresh_token.is_empty() && !secrets.was_just_renewed()).await
     }
 
     async fn renew_if(&self, connection: &Connection, is_needed: fn(&Secrets) -> bool) -> Result<Secrets, Error> {

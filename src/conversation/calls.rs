@@ -19,6 +19,7 @@ pub struct Running {
     machine: MachineId,
     origin: Origin,
     is_unattended: bool,
+    command: Option<String>,
     pub refusals: Mutex<Vec<String>>,
     pub questions: Mutex<Vec<ApprovalId>>,
     /// The last that a `tools` command in it has made.
@@ -27,11 +28,18 @@ pub struct Running {
 
 impl Calls {
     /// The call counts as running until the returned value is dropped.
-    pub fn begin(&self, machine: &MachineId, origin: &Origin, is_unattended: bool) -> Arc<Running> {
+    pub fn begin(
+        &self,
+        machine: &MachineId,
+        origin: &Origin,
+        is_unattended: bool,
+        command: Option<String>,
+    ) -> Arc<Running> {
         let running = Arc::new(Running {
             machine: machine.clone(),
             origin: origin.clone(),
             is_unattended,
+            command,
             refusals: Mutex::default(),
             questions: Mutex::default(),
             picture: Mutex::default(),
@@ -52,6 +60,14 @@ impl Calls {
             .iter()
             .max_by_key(|call| !call.is_unattended)
             .map(|call| call.origin.conversation.clone())
+    }
+
+    /// The commands that a conversation is running, one under another.
+    pub fn commands_in(&self, machine: &MachineId, conversation: &ConversationId) -> Option<String> {
+        let calls = self.in_machine(machine);
+        let own = calls.iter().filter(|call| call.origin.conversation == *conversation);
+        let commands: Vec<_> = own.filter_map(|call| call.command.as_deref()).collect();
+        (!commands.is_empty()).then(|| commands.join("\n"))
     }
 
     pub fn tell_of_question(&self, machine: &MachineId, id: &ApprovalId) {

@@ -3,11 +3,13 @@
 //! This is the stored format. A field may be added with a default; nothing may be renamed or removed.
 
 use agent::Agent;
-use base::ids::{ApprovalId, ConversationId, Digest, Name, UserId};
+use base::ids::{ApprovalId, ConversationId, Digest, UserId};
 use model::{Reply, Usage};
 use serde::{Deserialize, Serialize};
 use store::Time;
 
+pub use super::sender::{Channel, Sender, Speaker};
+pub use super::shared_file::{Reading, SharedFile, VOICE_MESSAGE, Voice, is_audio};
 use super::wake::Woken;
 use super::{Answer, Question};
 
@@ -196,67 +198,6 @@ impl Rewind {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Sender {
-    pub author: UserId,
-    pub channel: Channel,
-    /// Set if the agent was shared at the time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub speaker: Option<Speaker>,
-}
-
-/// What the model is told of a message's author.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Speaker {
-    pub name: Name,
-    pub time_zone: String,
-}
-
-impl Sender {
-    pub fn new(author: UserId, channel: Channel) -> Self {
-        Self { author, channel, speaker: None }
-    }
-
-    /// With its speaker, if the agent is shared.
-    pub fn to(self, agent: &Agent) -> Self {
-        let person = agent.person_with(&self.author).filter(|_| agent.is_shared());
-        let speaker = person.map(|person| Speaker {
-            name: person.name.clone(),
-            time_zone: agent.clone().acting_for(Some(&person.id)).time_zone_name(),
-        });
-        Self { speaker, ..self }
-    }
-}
-
-/// How a message came in.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Channel {
-    App,
-    /// `/api/v1`, which the command line uses too.
-    Api,
-    /// `/v1/chat/completions`.
-    ChatClient,
-    /// Ingle wrote it for its author, to carry out something that they chose.
-    Ingle,
-    Telegram,
-    Mail,
-    /// `/api/v1`, for a program that passes messages on from another messenger.
-    Bridge,
-}
-
-impl Channel {
-    /// Where a message came from, for one that came from outside Ingle.
-    pub fn outside_name(self) -> Option<&'static str> {
-        match self {
-            Self::Telegram => Some("Telegram"),
-            Self::Mail => Some("mail"),
-            Self::Bridge => Some("another messenger"),
-            Self::App | Self::Api | Self::ChatClient | Self::Ingle => None,
-        }
-    }
-}
-
 /// All that a turn needs of the events up to `saw`, which are not read again.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -322,68 +263,6 @@ impl TaskReport {
         }
     }
 }
-
-/// A file that the user sent, or the agent showed. A copy is in the agent's file store.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
-pub struct SharedFile {
-    /// In the machine.
-    pub path: String,
-    pub size: u64,
-    pub digest: Digest,
-    /// What stands for it, if it is a picture: itself, or a smaller copy.
-    pub picture: Option<Digest>,
-}
-
-impl SharedFile {
-    pub fn name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
-    }
-
-    /// Whether it is named as the app and Telegram name what someone has just said.
-    pub fn is_voice_message(&self) -> bool {
-        self.name().starts_with(VOICE_MESSAGE)
-    }
-
-    pub fn is_audio(&self) -> bool {
-        let ending = self.name().rsplit('.').next().unwrap_or_default().to_lowercase();
-        let is_only_for_audio = ["flac", "m4a", "mp3", "mpga", "oga", "ogg", "opus", "wav"].contains(&ending.as_str());
-        is_only_for_audio || self.is_voice_message() && ["webm", "mp4"].contains(&ending.as_str())
-    }
-
-    pub fn digests(&self) -> impl Iterator<Item = &Digest> {
-        [&self.digest].into_iter().chain(&self.picture)
-    }
-}
-
-/// What the model is shown of a file that the user has sent.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Reading {
-    /// As the message's [`SharedFile`] has it.
-    pub path: String,
-    /// Ingle's words on what the file is, or on why it could not be read.
-    pub note: String,
-    /// The start of the file's text.
-    pub text: String,
-    /// Ingle's words on how to get the rest of the text, if there is more.
-    pub rest: Option<String>,
-    /// In the agent's file store.
-    pub pictures: Vec<Digest>,
-    /// Set if the text is the transcript of a recording.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub voice: Option<Voice>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Voice {
-    /// The message's author spoke, in place of writing.
-    Author,
-    Unknown,
-}
-
-/// How the name of a recording begins, if the message's author spoke it.
-pub const VOICE_MESSAGE: &str = "voice-message";
 
 /// What a turn took.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -499,6 +378,9 @@ pub struct ToolResult {
     pub call: Seq,
     pub text: String,
     pub is_error: bool,
+    /// The gateway refused it something. A command can end well all the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_refused: bool,
     /// In the agent's file store.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Digest>,

@@ -74,13 +74,17 @@ impl Files {
         .await
     }
 
+    fn path_of(&self, agent: &AgentId, digest: &Digest) -> PathBuf {
+        self.folder.join(agent.as_str()).join(digest.as_str())
+    }
+
     pub async fn image(&self, agent: &AgentId, digest: &Digest) -> io::Result<Picture> {
-        let bytes = tokio::fs::read(self.folder.join(agent.as_str()).join(digest.as_str())).await?;
+        let bytes = tokio::fs::read(self.path_of(agent, digest)).await?;
         Ok(Picture { media_type: Picture::media_type_of(&bytes).ok_or(io::ErrorKind::NotFound)?, bytes })
     }
 
     async fn open(&self, agent: &AgentId, digest: &Digest) -> io::Result<StoredFile> {
-        let mut content = tokio::fs::File::open(self.folder.join(agent.as_str()).join(digest.as_str())).await?;
+        let mut content = tokio::fs::File::open(self.path_of(agent, digest)).await?;
         let mut start = Vec::new();
         (&mut content).take(12).read_to_end(&mut start).await?;
         content.rewind().await?;
@@ -156,7 +160,7 @@ impl Files {
     }
 
     pub async fn read_file(&self, agent: &AgentId, file: &SharedFile) -> io::Result<Vec<u8>> {
-        tokio::fs::read(self.folder.join(agent.as_str()).join(file.digest.as_str())).await
+        tokio::fs::read(self.path_of(agent, &file.digest)).await
     }
 
     pub async fn open_file(&self, agent: &AgentId, file: &SharedFile) -> io::Result<StoredFile> {

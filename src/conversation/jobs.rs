@@ -17,12 +17,13 @@ pub fn runs_in(db: &Connection, conversation: &ConversationId) -> rusqlite::Resu
     Ok(db.first(sql, params![conversation, Time::now().before(LONGEST_RUN)], value::<Seq>)?.is_some())
 }
 
-/// Those that were started after the event at `seq`.
+/// Stops following the commands that were started after the event at `seq`.
 pub fn forget_after(db: &Connection, conversation: &ConversationId, seq: Seq) -> rusqlite::Result<()> {
     db.run("DELETE FROM watched_jobs WHERE conversation_id = ? AND call > ?", params![conversation, seq])?;
     Ok(())
 }
 
+/// Stops following all of the conversation's commands.
 pub fn forget_all(db: &Connection, conversation: &ConversationId) -> rusqlite::Result<()> {
     db.run("DELETE FROM watched_jobs WHERE conversation_id = ?", [conversation])?;
     Ok(())

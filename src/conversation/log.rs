@@ -98,10 +98,25 @@ fn parse(row: &Row) -> Result<Conversation> {
     })
 }
 
+/// The title that a conversation has until it is given another.
+pub fn first_title(about: &str) -> String {
+    one_line(about.trim().lines().next().unwrap_or_default(), 60)
+}
+
+pub fn title(db: &Connection, id: &ConversationId) -> Result<Option<String>> {
+    db.first("SELECT title FROM conversations WHERE id = ?", [id], value)
+}
+
+/// Does nothing if the title is no longer `old`.
+pub fn replace_title(db: &Connection, id: &ConversationId, old: &str, new: &str) -> Result<()> {
+    db.run("UPDATE conversations SET title = ? WHERE id = ? AND title = ?", params![new, id, old])?;
+    Ok(())
+}
+
 /// Creates a conversation whose title is the start of `about`. Its prompt is made when it is first needed.
 pub fn create(db: &Connection, agent: &Agent, about: &str, purpose: Purpose) -> Result<ConversationId> {
     let id = ConversationId::random();
-    let title = one_line(about.trim().lines().next().unwrap_or_default(), 60);
+    let title = first_title(about);
     let sql =
         "INSERT INTO conversations (id, owner_id, agent_id, title, preamble, state, last_seq, updated_at, purpose)
         VALUES (?, ?, ?, ?, ?, 'idle', 0, ?, ?)";
@@ -137,12 +152,13 @@ pub fn all_of(db: &Connection, user: &UserId) -> Result<Vec<Conversation>> {
 
 /// For each of the user's agents, the latest that is not archived, and any that are unread or unfinished.
 pub fn notable(db: &Connection, user: &UserId) -> Result<Vec<Conversation>> {
+    // For a plain UNION, SQLite would read every conversation in the order of its id.
     let sql = select(&format!(
         "c.id IN (
             SELECT (SELECT id FROM conversations WHERE agent_id = agents.id AND NOT is_archived AND purpose != 'task' ORDER BY updated_at DESC LIMIT 1)
                 FROM agents WHERE {MAY_USE}
-            UNION SELECT id FROM conversations WHERE state != 'idle'
-            UNION SELECT conversation_id FROM read_marks WHERE user_id = ?1 AND is_unread
+            UNION ALL SELECT id FROM conversations WHERE state != 'idle'
+            UNION ALL SELECT conversation_id FROM read_marks WHERE user_id = ?1 AND is_unread
         ) ORDER BY updated_at DESC"
     ));
     db.all(&sql, [user], parse)
@@ -152,6 +168,11 @@ pub fn notable(db: &Connection, user: &UserId) -> Result<Vec<Conversation>> {
 pub fn unfinished(db: &Connection, state: State, agent: Option<&AgentId>) -> Result<Vec<ConversationId>> {
     let sql = "SELECT id FROM conversations WHERE state != 'idle' AND state = ?1 AND (?2 IS NULL OR agent_id = ?2)";
     db.all(sql, params![Json(state), agent], value)
+}
+
+/// The agent's conversations that are working, and then those that are waiting.
+pub fn working_or_waiting(db: &Connection, agent: &AgentId) -> Result<Vec<ConversationId>> {
+    Ok([unfinished(db, State::Working, Some(agent))?, unfinished(db, State::Waiting, Some(agent))?].concat())
 }
 
 pub fn agent_of(db: &Connection, id: &ConversationId) -> Result<Option<AgentId>> {

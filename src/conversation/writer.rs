@@ -88,8 +88,8 @@ impl Log<'_> {
         self.changes.borrow_mut().entry(id.clone()).or_default();
     }
 
-    /// Adds the event, and updates all that is derived from it.
-    fn insert(&self, id: &ConversationId, seq: Seq, at: Time, body: &Body) -> rusqlite::Result<()> {
+    /// Adds the event, with the files that it names and the turns that it undoes.
+    pub(super) fn store_event(&self, id: &ConversationId, seq: Seq, at: Time, body: &Body) -> rusqlite::Result<()> {
         let sql = "INSERT INTO events (conversation_id, seq, at, body) VALUES (?, ?, ?, ?)";
         self.run(sql, params![id, seq, at, Json(body)])?;
         for digest in body.digests() {
@@ -101,6 +101,12 @@ impl Log<'_> {
         if let Body::Rewound { to, .. } = body {
             rewinds::record(self, id, seq, *to)?;
         }
+        Ok(())
+    }
+
+    /// Adds the event, and updates all that is derived from it.
+    fn insert(&self, id: &ConversationId, seq: Seq, at: Time, body: &Body) -> rusqlite::Result<()> {
+        self.store_event(id, seq, at, body)?;
         if let Some(is_unattended) = unattended_after(body) {
             self.run("UPDATE conversations SET is_unattended = ? WHERE id = ?", params![is_unattended, id])?;
         }

@@ -16,7 +16,7 @@ use super::loan::Browsing;
 use super::log::{Decision, Key};
 use super::policy::{Policy, Rule, Verdict};
 use super::secrets::{self, Sealed, SecretName};
-use super::{Gateway, Post, Wish, rules};
+use super::{Gateway, PerMachine, Wish, rules};
 
 const DEBIAN: [&str; 2] = ["deb.debian.org", "security.debian.org"];
 
@@ -99,7 +99,7 @@ pub struct Attempt {
     /// Set if it is for a browser. It then gets no secret, and has no business with the package mirror.
     pub browsing: Option<Arc<Browsing>>,
     began: Time,
-    post: Arc<Post>,
+    per_machine: Arc<PerMachine>,
     /// Has seen no change since `began`.
     changes: watch::Receiver<()>,
 }
@@ -126,8 +126,8 @@ impl Terms {
 
 impl Attempt {
     pub fn new(gateway: &Gateway, machine: &MachineId, destination: Destination) -> Self {
-        let post = gateway.post(machine);
-        let changes = post.changes.subscribe();
+        let per_machine = gateway.per_machine(machine);
+        let changes = per_machine.changes.subscribe();
         let (gateway, machine, initiative) = (gateway.clone(), machine.clone(), Initiative::Agent);
         Self {
             gateway,
@@ -137,7 +137,7 @@ impl Attempt {
             policy: None,
             browsing: None,
             began: Time::now(),
-            post,
+            per_machine,
             changes,
         }
     }
@@ -189,7 +189,7 @@ impl Attempt {
     where
         F: Future<Output = Result<Option<T>, Refusal>>,
     {
-        let mut changes = self.post.changes.subscribe();
+        let mut changes = self.per_machine.changes.subscribe();
         if let Some(decided) = decide().await? {
             return Ok(decided);
         }
@@ -259,7 +259,7 @@ impl Attempt {
         if let Some(address) = terms.to() {
             return Ok(vec![Vetted::named_by_an_admin(address)]);
         }
-        let _turn = self.post.lookups.acquire().await;
+        let _turn = self.per_machine.lookups.acquire().await;
         Ok(guard::vet(&*self.gateway.0.network, &self.destination, terms.is_mirror).await?)
     }
 

@@ -30,7 +30,7 @@ impl Gateway {
         let read = self.0.store.read(move |db| Ok((secrets::own(db, &machine)?, rules::policy(db, &machine)?.rules)));
         let (secrets, mut rules) = read.await?;
         rules.retain(|rule| rule.is_lasting() && rule.effect == Effect::Allow && rule.secret.is_none());
-        rules.retain(|rule| is_for_an_admin || rule.to.is_none() && rule.ca.is_none());
+        rules.retain(|rule| is_for_an_admin || !rule.names_a_lan_service());
         Ok(Choices { secrets: secrets.into_iter().map(|sealed| sealed.secret).collect(), rules })
     }
 
@@ -58,7 +58,7 @@ impl Gateway {
             if rule.effect == Effect::Allow && !chosen.rules.iter().any(|id| id == rule.id.as_str()) {
                 continue;
             }
-            if (rule.to.is_some() || rule.ca.is_some()) && !chosen.is_for_an_admin {
+            if rule.names_a_lan_service() && !chosen.is_for_an_admin {
                 return Err(Invalid::from("only an admin can give an agent a service on the LAN").into());
             }
             rules::insert(db, to, &Rule { id: RuleId::random(), created_at: Time::now(), ..rule })

@@ -132,7 +132,7 @@ impl Gateway {
             for machine in db.all(sql, [user], value::<MachineId>)? {
                 services.extend(rules::policy(db, &machine)?.rules);
             }
-            services.retain(|rule| rule.effect == Effect::Allow && (rule.to.is_some() || rule.ca.is_some()));
+            services.retain(|rule| rule.effect == Effect::Allow && rule.names_a_lan_service());
             Ok(services)
         });
         Ok(Dialer { gateway: self.clone(), reach, services: read.await? })
@@ -209,8 +209,7 @@ impl Dialer {
         body: &str,
         most_bytes: usize,
     ) -> Result<Reply, ServiceError> {
-        let destination = Destination::of_url(url).filter(|_| matches!(url.scheme(), "http" | "https"));
-        let destination = destination.ok_or(Invalid::from("an address starts with https://"))?;
+        let destination = Destination::of_web_url(url).ok_or(Invalid::from("an address starts with https://"))?;
         let mut request = Request::builder()
             .method(method)
             .uri(&url[Position::BeforePath..Position::AfterQuery])

@@ -48,10 +48,7 @@ impl Gateway {
         initiative: Initiative,
         most_bytes: usize,
     ) -> Result<Fetched, FetchError> {
-        let destination = |url: &Url| {
-            let destination = Destination::of_url(url).filter(|_| matches!(url.scheme(), "http" | "https"));
-            destination.ok_or(FetchError::NotHttp)
-        };
+        let destination = |url: &Url| Destination::of_web_url(url).ok_or(FetchError::NotHttp);
         let mut first = Attempt::new(self, machine, destination(&url)?);
         first.initiative = initiative;
         for _ in 0..=MOST_REDIRECTS {

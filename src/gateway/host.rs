@@ -72,6 +72,11 @@ impl Destination {
         Some(Self { host: url.host_str()?.parse().ok()?, port: url.port_or_known_default()? })
     }
 
+    /// `None` unless its scheme is http or https.
+    pub fn of_web_url(url: &url::Url) -> Option<Self> {
+        Self::of_url(url).filter(|_| matches!(url.scheme(), "http" | "https"))
+    }
+
     /// Whether a `Host` header names this.
     pub fn is_named_by(&self, authority: &str) -> bool {
         let (host, port) = split_ports(authority);

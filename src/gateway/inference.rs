@@ -67,8 +67,8 @@ impl Gateway {
         let route =
             route.ok_or((StatusCode::NOT_FOUND, "only inference and token counts go through this proxy".to_owned()))?;
 
-        let post = self.post(&boot.machine);
-        let turn = post.inferences.clone().acquire_owned().await;
+        let per_machine = self.per_machine(&boot.machine);
+        let turn = per_machine.inferences.clone().acquire_owned().await;
         let mut body = read(body).await?;
         let wanted = body.get("model").and_then(Value::as_str).unwrap_or_default();
         let Some(model) = models.iter().find(|model| model.model() == wanted || model.as_str() == wanted) else {
@@ -112,7 +112,7 @@ impl Gateway {
             http::streamed(
                 content
                     .inspect(move |_| {
-                        let _held_until_the_reply_ends = (&turn, &post);
+                        let _held_until_the_reply_ends = (&turn, &per_machine);
                     })
                     .boxed(),
             )

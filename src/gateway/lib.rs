@@ -108,13 +108,13 @@ struct Shared {
     owner: Owner,
     refusals: Arc<dyn RefusalListener>,
     authority: OnceCell<tls::Authority>,
-    posts: Mutex<HashMap<MachineId, Weak<Post>>>,
+    by_machine: Mutex<HashMap<MachineId, Weak<PerMachine>>>,
     pending: Mutex<log::Pending>,
     loans: Mutex<HashMap<MachineId, loan::Borrowed>>,
 }
 
 /// What one machine's open connections share. It goes with the last of them.
-struct Post {
+struct PerMachine {
     changes: watch::Sender<()>,
     lookups: Semaphore,
     inferences: Arc<Semaphore>,
@@ -122,12 +122,12 @@ struct Post {
 
 pub struct Changes {
     receiver: watch::Receiver<()>,
-    _post: Arc<Post>,
+    _per_machine: Arc<PerMachine>,
 }
 
 impl Changes {
     pub async fn next(&mut self) {
-        // The sender is in the post, so it outlives the receiver.
+        // The sender is in `_per_machine`, so it outlives the receiver.
         let _ = self.receiver.changed().await;
     }
 }
@@ -153,7 +153,7 @@ impl Gateway {
             owner,
             refusals,
             authority: OnceCell::new(),
-            posts: Mutex::default(),
+            by_machine: Mutex::default(),
             pending: Mutex::default(),
             loans: Mutex::default(),
         };
@@ -166,25 +166,25 @@ impl Gateway {
 
     /// Has a machine's open and waiting connections look at its rules and secrets again.
     pub fn announce(&self, machine: &MachineId) {
-        self.post(machine).changes.send_replace(());
+        self.per_machine(machine).changes.send_replace(());
     }
 
     /// Changes whenever the machine's rules, secrets or grants may have.
     pub fn changes(&self, machine: &MachineId) -> Changes {
-        let post = self.post(machine);
-        Changes { receiver: post.changes.subscribe(), _post: post }
+        let per_machine = self.per_machine(machine);
+        Changes { receiver: per_machine.changes.subscribe(), _per_machine: per_machine }
     }
 
-    fn post(&self, machine: &MachineId) -> Arc<Post> {
+    fn per_machine(&self, machine: &MachineId) -> Arc<PerMachine> {
         const LOOKUPS_AT_ONCE: usize = 16;
         const INFERENCES_AT_ONCE: usize = 8;
-        let mut posts = lock(&self.0.posts);
-        posts.get(machine).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let mut by_machine = lock(&self.0.by_machine);
+        by_machine.get(machine).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (lookups, inferences) = (Semaphore::new(LOOKUPS_AT_ONCE), Semaphore::new(INFERENCES_AT_ONCE).into());
-            let post = Arc::new(Post { changes: watch::Sender::new(()), lookups, inferences });
-            posts.retain(|_, post| post.strong_count() > 0);
-            posts.insert(machine.clone(), Arc::downgrade(&post));
-            post
+            let per_machine = Arc::new(PerMachine { changes: watch::Sender::new(()), lookups, inferences });
+            by_machine.retain(|_, per_machine| per_machine.strong_count() > 0);
+            by_machine.insert(machine.clone(), Arc::downgrade(&per_machine));
+            per_machine
         })
     }
 

@@ -93,7 +93,7 @@ impl Gateway {
                 for machine in &machines {
                     rules.extend(self.policy(machine).await?.rules);
                 }
-                rules.retain(|rule| rule.effect == Effect::Allow && (rule.to.is_some() || rule.ca.is_some()));
+                rules.retain(|rule| rule.effect == Effect::Allow && rule.names_a_lan_service());
                 (browser.clone(), Some(Arc::new(Policy { mode: Mode::Open, rules: rules.clone() })), rules)
             }
         };
@@ -144,8 +144,8 @@ impl Loan {
 
     /// Asks together about those of `hosts` that are undecided, and waits for an answer until `deadline` at the latest.
     pub async fn ask_about_page(&self, site: &Host, hosts: &[Destination], mut deadline: Instant) {
-        let post = self.gateway.post(&self.borrowed.machine);
-        let mut changes = post.changes.subscribe();
+        let per_machine = self.gateway.per_machine(&self.borrowed.machine);
+        let mut changes = per_machine.changes.subscribe();
         let hosts = &self.undecided_among(hosts).await;
         let questions = self.gateway.0.owner.ask_about_page(&self.borrowed.machine, site, hosts).await;
         let Some(first) = questions.first() else { return };

@@ -79,6 +79,11 @@ impl Rule {
         self.effect == Effect::Deny && self.expires_at.is_some()
     }
 
+    /// Whether it has an address or a certificate of its own, which only an admin can give.
+    pub(super) fn names_a_lan_service(&self) -> bool {
+        self.to.is_some() || self.ca.is_some()
+    }
+
     pub fn holds_at(&self, time: Time) -> bool {
         self.expires_at.is_none_or(|end| time <= end)
     }
@@ -101,11 +106,11 @@ impl Rule {
         terms.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 
-    /// As the network log names it.
     pub fn is_lasting(&self) -> bool {
         self.expires_at.is_none() && self.scope.is_none() && !self.once
     }
 
+    /// As the network log names it.
     pub fn words(&self) -> String {
         let effect = if self.effect == Effect::Allow { "allow" } else { "deny" };
         let span = match self {
@@ -224,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn leave_to_write_is_for_one_secret_and_request_and_is_no_leave_to_connect() {
+    fn a_rule_for_writing_covers_one_secret_and_request_and_does_not_allow_connecting() {
         let leave =
             Rule { secret: Some("A".into()), request: Some("POST /a".into()), ..rule(Effect::Allow, "example.com") };
         let (policy, there) = (Policy { mode: Mode::Ask, rules: vec![leave.clone()] }, to("example.com"));

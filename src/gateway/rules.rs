@@ -7,7 +7,7 @@ use rusqlite::types::FromSqlError;
 use rusqlite::{Connection, Result, Row, params};
 use store::{Json, Sql, Time, value};
 
-use super::host::{Host, Hosts};
+use super::host::{Destination, Host, Hosts};
 use super::policy::{Effect, Mode, Policy, Rule};
 use super::{Error, Gateway, guard, tls};
 
@@ -57,6 +57,16 @@ pub fn insert(db: &Connection, machine: &MachineId, rule: &Rule) -> Result<()> {
         values,
     )
     .map(drop)
+}
+
+/// Removes what an answer of "no" has left about a destination: about connecting to it, or else about writing with `secret`.
+pub fn lift_no(db: &Connection, machine: &MachineId, destination: &Destination, secret: Option<&str>) -> Result<()> {
+    for rule in policy(db, machine)?.rules {
+        if rule.is_a_no() && rule.host.matches(destination) && rule.secret.as_deref() == secret {
+            db.run("DELETE FROM rules WHERE id = ?", [&rule.id])?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns whether it had any rules.
@@ -109,9 +119,9 @@ impl Gateway {
                 let shares_ports = new.host.covers(&old.host) || old.host.covers(&new.host);
                 let lifts_a_no =
                     new.effect == Effect::Allow && old.is_a_no() && old.host.hosts == new.host.hosts && shares_ports;
-                // Allowing a LAN service's name again must not lose its address, which only an admin can give back.
-                let replaces =
-                    (old.effect, &old.host) == (new.effect, &new.host) && (old.to.is_none() || new.to.is_some());
+                // Allowing a LAN service's name again must not lose its address or its certificate, which only an admin can give back.
+                let replaces = (old.effect, &old.host) == (new.effect, &new.host)
+                    && (!old.names_a_lan_service() || new.names_a_lan_service());
                 if lifts_a_no || replaces {
                     db.run("DELETE FROM rules WHERE id = ?", [&old.id])?;
                 }
@@ -139,8 +149,8 @@ impl Gateway {
 fn check(rule: &Rule) -> Result<(), Invalid> {
     rule.host.check()?;
     let fault = match (&rule.host.hosts, rule.effect) {
-        (_, Effect::Deny) if rule.to.is_some() || rule.ca.is_some() => "only an allow rule can name a LAN service",
-        (Hosts::Under(_) | Hosts::All, _) if rule.to.is_some() || rule.ca.is_some() => {
+        (_, Effect::Deny) if rule.names_a_lan_service() => "only an allow rule can name a LAN service",
+        (Hosts::Under(_) | Hosts::All, _) if rule.names_a_lan_service() => {
             "a LAN service needs a name with no wildcard"
         }
         (Hosts::One(host), Effect::Allow)

@@ -22,7 +22,7 @@ use super::{Gateway, Initiative, http};
 /// How long a client has to finish a hello, or the head of a request, that it has begun.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// How long a refusal waits to hear what language to be in.
+/// How long a refusal waits for the client's first bytes, so that it can be sent in the client's protocol.
 const MOMENT: Duration = Duration::from_secs(1);
 
 enum Ending {
@@ -97,7 +97,7 @@ async fn carry(attempt: &Attempt, line: &mut Line, opening: &mut Vec<u8>) -> Res
 
 /// Resolves if the client has gone, so that a yes that comes later is known to be too late.
 async fn gives_up(line: &mut Line, opening: &mut Vec<u8>) {
-    // One that says all that it has to say and then listens looks the same, and is not cut off before anyone is asked.
+    // A client that sends its request and then closes its sending half looks the same. The pause lets the user be asked first.
     tokio::time::sleep(MOMENT).await;
     while opening.len() < LONGEST_OPENING {
         if !read_more(line, opening).await.unwrap_or(false) {

@@ -66,6 +66,7 @@ impl BodyLimit {
                 upload("an upload", tool::skills::LARGEST_UPLOAD as u64)
             }
             (Pages | Api, ["agents", _, "memory", "import"]) | (Git, _) => upload("an upload", memory::LARGEST_UPLOAD),
+            (Pages, ["import"]) | (Api, ["imports"]) => upload("an import", import::LARGEST_UPLOAD),
             (Api, ["agents", _, "jobs", _, "input"]) => upload("a job's input", u64::MAX),
             (Pages | Api, ["agents", _, "transcriptions"]) => upload("a recording", model::LARGEST_RECORDING),
             (Hooks, _) => upload("a webhook's body", schedule::LARGEST_BODY as u64),

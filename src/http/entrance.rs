@@ -76,7 +76,7 @@ pub(super) async fn admit(
     let path = request.uri().path();
     let is_for_trusting =
         ["/trust", "/static/", "/icons/"].iter().any(|start| path.starts_with(start)) && entrance.trust_url().is_some();
-    if peer.is_astray && !is_for_trusting && path != "/healthz" {
+    if peer.lacks_tls && !is_for_trusting && path != "/healthz" {
         let onward =
             format!("{}{}", entrance.public_url, request.uri().path_and_query().map_or("/", |rest| rest.as_str()));
         return match request.method().is_safe() {

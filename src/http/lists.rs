@@ -16,9 +16,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::problem::Result;
 
-/// A list is made again no more often than the first, and no less often than the second: ages and machines change with no
-/// write.
-const PACE: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(20)];
+/// A list is made again no more often than this, unless a new page asks for it.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
+/// A list is made again after this long even if nothing was written, because ages and machines change with no write.
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -96,7 +97,8 @@ impl Lists {
             {
                 let mut all = lock(&self.0);
                 if feed.latest.is_closed() {
-                    return drop(all.remove(&key));
+                    all.remove(&key);
+                    return;
                 }
             }
             changes.mark_unchanged();
@@ -105,8 +107,8 @@ impl Lists {
                 feed.latest.send_modify(|latest| *latest = latest.clone().followed_by(&html));
             }
             let due = async {
-                sleep(PACE[0]).await;
-                timeout(PACE[1], changes.changed()).await
+                sleep(SHORTEST_PAUSE).await;
+                timeout(LONGEST_PAUSE, changes.changed()).await
             };
             tokio::select! {
                 _ = due => {}

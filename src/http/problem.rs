@@ -267,7 +267,7 @@ impl From<backup::Error> for Problem {
             Remote(error) => error.into(),
             Held => Self::new(StatusCode::FORBIDDEN, error),
             Running | NotSetUp | Incomplete { .. } => Self::new(StatusCode::CONFLICT, error),
-            Stopping => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
+            Stopping | Cancelled => Self::new(StatusCode::SERVICE_UNAVAILABLE, error),
             Full => Self::new(StatusCode::INSUFFICIENT_STORAGE, error),
             Invalid(_) | Locked(_) | Damaged(_) | Foreign(_) | Newer(_) => Self::invalid(error),
             Io(_) | Store(_) => Self::internal(error),

@@ -14,6 +14,7 @@ use channel::Channels;
 use connection::Connections;
 use conversation::{Conversations, Files, Threads};
 use gateway::Gateway;
+use import::Imports;
 use machine::Machines;
 use model::Models;
 use notify::Notifier;
@@ -63,6 +64,7 @@ pub struct Services {
     pub console: Console,
     pub entrance: Entrance,
     pub gateway: Gateway,
+    pub imports: Imports,
     pub lists: Lists,
     pub machines: Machines,
     pub models: Models,

@@ -14,7 +14,7 @@ use crate::disks::file;
 use crate::disks::share::Share;
 use crate::driver::Isolation;
 use crate::folder::Folder;
-use crate::guest::Guest;
+use crate::guest::{Guest, GuestError};
 use crate::instance::{Instance, Plan};
 use crate::space::disk_space;
 use crate::{Error, Machines};
@@ -30,6 +30,9 @@ const NOTICEABLE_GROWTH: u64 = 32 << 20;
 
 /// A trim pauses the machine's programs for a moment, so it is done only for this much.
 const WORTH_TRIMMING: u64 = 64 << 20;
+
+/// How long a machine's programs may be paused while its free room is discarded.
+const LONGEST_DISCARD: Duration = Duration::from_secs(5);
 
 /// A guest that writes this much of the host's reserve is not keeping to its share, and is stopped.
 const MOST_OF_THE_RESERVE: u64 = 256 << 20;
@@ -50,6 +53,8 @@ pub struct DiskWatch {
     /// What its disks take of the host's beyond what they hold, and a trim does not give back: mostly their journals.
     overhead: u64,
     is_owner_told: bool,
+    /// `None` until it has been set. It lasts in the disks' files from one start to the next.
+    are_writes_synchronous: Option<bool>,
 }
 
 impl Machines {
@@ -78,6 +83,7 @@ impl DiskWatch {
             bytes_at_quota_check: bytes,
             overhead: 0,
             is_owner_told: false,
+            are_writes_synchronous: None,
         }
     }
 
@@ -88,7 +94,11 @@ impl DiskWatch {
     /// An error is the reason why the machine must be stopped.
     pub async fn check(&mut self, instance: &Instance) -> Result<(), Error> {
         self.check_count += 1;
-        let is_limited = self.given != Share::Unlimited || instance.plan.machines.disk_share() != Share::Unlimited;
+        let share = instance.plan.machines.disk_share();
+        if instance.plan.machines.is_vm() {
+            self.make_writes_synchronous(share.is_from_the_reserve()).await;
+        }
+        let is_limited = self.given != Share::Unlimited || share != Share::Unlimited;
         if is_limited {
             self.share_out(instance).await;
         } else if self.check_count.is_multiple_of(CHECKS_BETWEEN_TRIMS) {
@@ -102,6 +112,19 @@ impl DiskWatch {
             return Err(Error::OverLimit("it was stopped, because it went on filling the server's disk".to_owned()));
         }
         self.check_quota(instance, bytes).await
+    }
+
+    /// Firecracker writes through the host's cache. A cached write that fails on a full disk is reported only to the next
+    /// flush, where ext4 may ignore it. A synchronous one is slower, but fails by itself.
+    async fn make_writes_synchronous(&mut self, wanted: bool) {
+        if self.are_writes_synchronous.replace(wanted) == Some(wanted) {
+            return;
+        }
+        let disks = self.folder.all_disks();
+        let set = blocking(move || disks.iter().try_for_each(|disk| file::set_synchronous(disk, wanted)));
+        if let Err(error) = set.await {
+            tracing::warn!("can't choose how its disks are written: {error}");
+        }
     }
 
     /// It is about to go down.
@@ -175,18 +198,33 @@ impl DiskWatch {
         }
     }
 
-    /// Firecracker has no discard, so the guest says which ranges are free, and the host makes holes of them. A guest that
-    /// lies can harm only its own disks.
+    /// Gives the host the blocks that the disks take and do not use.
     async fn trim(&mut self, Instance { plan, guest, .. }: &Instance) {
-        if !plan.machines.is_vm() {
+        // In namespaces the kernel does this by itself, and what it has missed matters only once room has run out.
+        if !plan.machines.is_vm() && !self.given.is_from_the_reserve() {
             return;
         }
         let Ok(usage) = guest.disk_use().await else { return };
-        let unused = self.folder.disk_bytes().saturating_sub(usage.bytes);
-        if unused < self.overhead + WORTH_TRIMMING {
+        let expected = usage.bytes + self.overhead;
+        if self.folder.disk_bytes() < expected + WORTH_TRIMMING {
             return;
         }
-        let Ok((ranges, connection)) = guest.free_ranges().await else { return };
+        let is_finished = if plan.machines.is_vm() {
+            self.punch_free_ranges(guest).await.is_ok()
+        } else {
+            // A slow disk may not have finished in time, so it goes on at the next check for as long as it gains room.
+            let has_gained = self.discard_again(guest, expected + NOTICEABLE_GROWTH).await;
+            matches!(has_gained, Ok(false))
+        };
+        if is_finished {
+            self.overhead = self.folder.disk_bytes().saturating_sub(usage.bytes);
+        }
+    }
+
+    /// Firecracker has no discard, so the guest says which ranges are free, and the host makes holes of them. A guest that
+    /// lies can harm only its own disks.
+    async fn punch_free_ranges(&self, guest: &Guest) -> Result<(), GuestError> {
+        let (ranges, connection) = guest.free_ranges().await?;
         let folder = self.folder.clone();
         let punch = blocking(move || {
             // The guest may use those ranges again once this is closed.
@@ -202,7 +240,21 @@ impl DiskWatch {
         if let Err(error) = punch.await {
             tracing::warn!("can't give its deleted files' room back: {error}");
         }
-        self.overhead = self.folder.disk_bytes().saturating_sub(usage.bytes);
+        Ok(())
+    }
+
+    /// ext4 discards a deleted file's blocks a moment later, and not at all if the guest's limit has taken them by then. So
+    /// the guest frees them again. Nothing says when they have been discarded, other than the disks' size.
+    ///
+    /// Returns whether the disks have shrunk.
+    async fn discard_again(&self, guest: &Guest, wanted_bytes: u64) -> Result<bool, GuestError> {
+        let before = self.folder.disk_bytes();
+        let _connection = guest.discard().await?;
+        let deadline = Instant::now() + LONGEST_DISCARD;
+        while self.folder.disk_bytes() > wanted_bytes && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(self.folder.disk_bytes() < before)
     }
 }
 

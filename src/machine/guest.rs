@@ -117,9 +117,8 @@ impl Guest {
 
     /// The machine's processes stand still, with its disks synced, until the result is dropped.
     pub(super) async fn pause(&self) -> Result<Connection> {
-        let mut connection = self.open(&Request::Pause).await?;
-        match self.promptly(self.receive(&mut connection)).await? {
-            Frame::Message(Reply::Done) => Ok(connection),
+        match self.ask_and_keep_open(&Request::Pause).await? {
+            (Reply::Done, connection) => Ok(connection),
             _ => Err(self.out_of_turn()),
         }
     }
@@ -137,9 +136,16 @@ impl Guest {
 
     /// They stay free, and the machine's processes stand still, until the connection is dropped.
     pub(super) async fn free_ranges(&self) -> Result<(FreeRanges, Connection)> {
-        let mut connection = self.open(&Request::FreeRanges).await?;
-        match self.promptly(self.receive(&mut connection)).await? {
-            Frame::Message(Reply::FreeRanges(ranges)) => Ok((ranges, connection)),
+        match self.ask_and_keep_open(&Request::FreeRanges).await? {
+            (Reply::FreeRanges(ranges), connection) => Ok((ranges, connection)),
+            _ => Err(self.out_of_turn()),
+        }
+    }
+
+    /// The kernel discards the disks' free room, and the machine's processes stand still, until the connection is dropped.
+    pub(super) async fn discard(&self) -> Result<Connection> {
+        match self.ask_and_keep_open(&Request::Discard).await? {
+            (Reply::Done, connection) => Ok(connection),
             _ => Err(self.out_of_turn()),
         }
     }
@@ -188,9 +194,8 @@ impl Guest {
     }
 
     pub async fn read_file(&self, path: &str) -> Result<Download> {
-        let mut connection = self.open(&Request::Read { path: path.to_owned() }).await?;
-        match self.promptly(self.receive(&mut connection)).await? {
-            Frame::Message(Reply::File { size }) => Ok(Download { guest: self.clone(), connection, size }),
+        match self.ask_and_keep_open(&Request::Read { path: path.to_owned() }).await? {
+            (Reply::File { size }, connection) => Ok(Download { guest: self.clone(), connection, size }),
             _ => Err(self.out_of_turn()),
         }
     }
@@ -214,9 +219,8 @@ impl Guest {
 
     /// A connection to a server on the machine's loopback.
     pub async fn dial(&self, port: u16) -> Result<Line> {
-        let mut connection = self.open(&Request::Dial { port }).await?;
-        match self.promptly(self.receive(&mut connection)).await? {
-            Frame::Message(Reply::Done) => Ok(Line::new(connection)),
+        match self.ask_and_keep_open(&Request::Dial { port }).await? {
+            (Reply::Done, connection) => Ok(Line::new(connection)),
             _ => Err(self.out_of_turn()),
         }
     }
@@ -272,9 +276,13 @@ impl Guest {
     }
 
     async fn ask(&self, request: &Request) -> Result<Reply> {
+        Ok(self.ask_and_keep_open(request).await?.0)
+    }
+
+    async fn ask_and_keep_open(&self, request: &Request) -> Result<(Reply, Connection)> {
         let mut connection = self.open(request).await?;
         match self.promptly(self.receive(&mut connection)).await? {
-            Frame::Message(reply) => Ok(reply),
+            Frame::Message(reply) => Ok((reply, connection)),
             Frame::Data(..) => Err(self.out_of_turn()),
         }
     }

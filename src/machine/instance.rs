@@ -137,10 +137,16 @@ impl Plan {
         })
     }
 
-    pub fn launch(&self) -> Process {
+    pub fn launch(&self, is_restoring: bool) -> Process {
         let Self { machines, id, image, settings, shared_volume, .. } = self;
         let limits = Limits { cpus: settings.vcpus, memory_mib: settings.memory_mib, processes: settings.processes };
-        let launch = Launch { machine: id.clone(), image: image.clone(), shared_volume: shared_volume.clone(), limits };
+        let launch = Launch {
+            machine: id.clone(),
+            image: image.clone(),
+            shared_volume: shared_volume.clone(),
+            limits,
+            is_restoring,
+        };
         machines.0.launcher.run(machines.0.driver.task(launch))
     }
 

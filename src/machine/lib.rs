@@ -29,6 +29,7 @@ mod pins;
 mod quota;
 mod recipe;
 pub mod record;
+mod recovery;
 mod replacement;
 mod room;
 mod running;
@@ -48,13 +49,13 @@ pub mod volume;
 mod volume_contents;
 mod wiping;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use base::ids::{MachineId, UserId};
 use base::sys::locks::Locks;
-use base::sys::{blocking, durable, lock, spawn};
+use base::sys::{blocking, lock};
 use serde::{Deserialize, Serialize};
 use store::Store;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -163,7 +164,7 @@ pub struct Options {
     pub snapshot_budget: u64,
     /// The most memory that running machines may have between them.
     pub memory_budget_mib: u32,
-    /// The disk, in bytes, that must stay free for a machine to start, or to be copied or snapshotted.
+    /// The disk, in bytes, that must stay free when a machine is copied or snapshotted. A start may use it.
     pub disk_reserve: u64,
 }
 
@@ -223,7 +224,7 @@ impl Machines {
         hooks: Hooks,
     ) -> Result<(Self, Supervisor), Error> {
         let (known, own_setup) = (store.read(|db| record::ids(db)).await?, setup.clone());
-        if let Err(error) = blocking(move || sweep(&own_setup, &known.into_iter().collect())).await {
+        if let Err(error) = blocking(move || recovery::sweep(&own_setup, &known.into_iter().collect())).await {
             tracing::warn!("can't clear up after the last run: {error}");
         }
         let (new_tasks, tasks_to_start) = mpsc::unbounded_channel();
@@ -250,19 +251,6 @@ impl Machines {
             viewers: Arc::new(tokio::sync::Semaphore::new(viewer::MOST_VIEWERS)),
         }));
         Ok((machines, Supervisor(tasks_to_start)))
-    }
-
-    /// Finishes what the last run of the server left undone. The supervisor must have been started.
-    pub async fn recover(&self) -> Result<(), Error> {
-        self.shed_surplus_snapshots().await;
-        // One that went down with the server was not wiped then.
-        for id in self.0.store.read(|db| record::disposable(db)).await? {
-            self.suspend(&id).await;
-        }
-        // It reads the manifest of every clone, which nobody need wait for.
-        let machines = self.clone();
-        spawn(async move { machines.settle_images().await });
-        Ok(())
     }
 
     pub fn isolation(&self) -> Isolation {
@@ -347,9 +335,29 @@ impl Machines {
     }
 
     pub async fn status(&self, id: &MachineId) -> Result<Status, Error> {
-        let Activity { state, queued, .. } =
-            lock(&self.0.tasks).handles.get(id).map(|handle| *handle.activity.borrow()).unwrap_or_default();
-        let record = self.record(id).await?;
+        let activity = self.activity(id);
+        Ok(self.status_from(id, activity, self.record(id).await?))
+    }
+
+    /// The status and the last start of each machine that has not been deleted, in one read.
+    pub async fn statuses(&self, ids: Vec<MachineId>) -> Result<HashMap<MachineId, (Status, Option<Timing>)>, Error> {
+        let read = self.0.store.read(move |db| {
+            let mut found = Vec::new();
+            for id in ids {
+                if let Some(record) = record::get(db, &id)? {
+                    found.push((timing::last_start(db, &id)?, record, id));
+                }
+            }
+            Ok(found)
+        });
+        let mut statuses = HashMap::new();
+        for (last_start, record, id) in read.await? {
+            statuses.insert(id.clone(), (self.status_from(&id, self.activity(&id), record), last_start));
+        }
+        Ok(statuses)
+    }
+
+    fn status_from(&self, id: &MachineId, Activity { state, queued, .. }: Activity, record: record::Record) -> Status {
         let failure = record.failure.filter(|_| state == State::Off);
         let state = match state {
             State::Off if failure.is_some() => State::Failed,
@@ -357,7 +365,7 @@ impl Machines {
             state => state,
         };
         let memory_given_mib = self.memory_given_mib(id);
-        Ok(Status { state, queued, memory_given_mib, failure, image: record.image, settings: record.settings })
+        Status { state, queued, memory_given_mib, failure, image: record.image, settings: record.settings }
     }
 
     /// Whether it has a process, or is about to.
@@ -367,7 +375,11 @@ impl Machines {
 
     /// As its task has it, which knows nothing of snapshots and failures.
     fn state(&self, id: &MachineId) -> State {
-        lock(&self.0.tasks).handles.get(id).map(|handle| handle.activity.borrow().state).unwrap_or_default()
+        self.activity(id).state
+    }
+
+    fn activity(&self, id: &MachineId) -> Activity {
+        lock(&self.0.tasks).handles.get(id).map(|handle| *handle.activity.borrow()).unwrap_or_default()
     }
 
     pub fn sleep_if_idle(&self, id: &MachineId) {
@@ -490,26 +502,4 @@ impl Machines {
         }
         request
     }
-}
-
-/// Folders that belong to no machine are reported, not removed: a database that was lost or put back must not cost anyone
-/// their disks.
-fn sweep(setup: &Setup, known: &HashSet<MachineId>) -> std::io::Result<()> {
-    for entry in std::fs::read_dir(&setup.machines)? {
-        let entry = entry?;
-        let id = entry.file_name().to_string_lossy().parse().ok();
-        match id.map(|id| (known.contains(&id), setup.folder(&id))) {
-            Some((true, folder)) => {
-                folder.tidy()?;
-                durable::remove(&folder.disk(folder::DRAFT))?;
-                // It is tried again whenever the disks are needed.
-                if let Err(error) = disks::moving::finish(&folder) {
-                    tracing::error!("{}: {error}", entry.path().display());
-                }
-            }
-            Some((false, folder)) if folder.file(folder::VIEWER).exists() => folder.remove()?,
-            _ => tracing::warn!("{} belongs to no machine, and can be removed", entry.path().display()),
-        }
-    }
-    Ok(())
 }

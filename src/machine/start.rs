@@ -60,7 +60,7 @@ impl Admitted {
                 .map_err(|error| Error::CannotStart(error.to_string()))?;
             stopwatch.lap("files");
 
-            let mut process = plan.launch();
+            let mut process = plan.launch(is_restoring);
             let is_cancelled = |rest: &Option<Rest>| *rest == Some(Rest::Stop) || (rest.is_some() && !is_restoring);
             let outcome = tokio::select! {
                 outcome = plan.bring_up(&mut process, &folder, &boot, is_restoring, &mut stopwatch) => Some(outcome),

@@ -1,13 +1,19 @@
 //! The `timings` table, which keeps the latest of each machine's.
 
 use base::ids::MachineId;
-use rusqlite::params;
+use rusqlite::{Connection, params};
 use store::{Json, Sql, value};
 
 use super::stopwatch::Timing;
 use super::{Error, Machines};
 
 const KEPT: u32 = 100;
+
+pub(super) fn last_start(db: &Connection, id: &MachineId) -> rusqlite::Result<Option<Timing>> {
+    let sql =
+        "SELECT timing FROM timings WHERE machine_id = ? AND timing ->> 'kind' IN ('boot', 'wake') ORDER BY id DESC";
+    Ok(db.first(sql, [id], value)?.map(|Json(timing)| timing))
+}
 
 impl Machines {
     /// The newest first.
@@ -18,9 +24,8 @@ impl Machines {
     }
 
     pub async fn last_start(&self, id: &MachineId) -> Result<Option<Timing>, Error> {
-        let sql = "SELECT timing FROM timings WHERE machine_id = ? AND timing ->> 'kind' IN ('boot', 'wake') ORDER BY id DESC";
         let id = id.clone();
-        Ok(self.0.store.read(move |db| db.first(sql, [id], value)).await?.map(|Json(timing)| timing))
+        Ok(self.0.store.read(move |db| last_start(db, &id)).await?)
     }
 
     pub(super) async fn record_timing(&self, id: &MachineId, timing: Timing) {

@@ -98,7 +98,7 @@ impl Machines {
         let boot = Boot { machine: own_id.clone(), token: String::new() };
         let _calls = listen(Arc::new(NoOutside), boot, &files.folder, patience)?;
         let limits = Limits { cpus: settings.vcpus, memory_mib: settings.memory_mib, processes: settings.processes };
-        let launch = Launch { machine: own_id, image, shared_volume: None, limits };
+        let launch = Launch { machine: own_id, image, shared_volume: None, limits, is_restoring: false };
         let process = files.process.insert(self.0.launcher.run(driver.task(launch)));
         let start = async {
             let channel = driver.boot(process, &files.folder, &settings, &[], &mut Stopwatch::start()).await?;

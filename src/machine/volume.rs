@@ -53,6 +53,11 @@ pub fn set_folder(db: &Connection, machine: &MachineId, folder: &str, files: &[V
     db.run("UPDATE machines SET volume_edition = volume_edition + 1 WHERE id = ?", [machine]).map(drop)
 }
 
+pub fn folder(db: &Connection, machine: &MachineId, folder: &str) -> rusqlite::Result<Vec<VolumeFile>> {
+    let sql = "SELECT path, is_executable, content FROM volume_files WHERE machine_id = ? AND folder = ?";
+    db.all(sql, params![machine, folder], VolumeFile::parse)
+}
+
 /// In the transaction that adds the machine `to`.
 pub fn copy(db: &Connection, from: &MachineId, to: &MachineId) -> rusqlite::Result<()> {
     let sql = "INSERT INTO volume_files (machine_id, folder, path, is_executable, content)

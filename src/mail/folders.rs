@@ -103,9 +103,15 @@ impl Folders {
 
     /// Gives the roles that the server has not given, by name, and puts the inbox first.
     pub fn finish(&mut self) {
-        for index in 0..self.all.len() {
-            let role = Role::of_name(&self.all[index].name).filter(|role| self.with_role(*role).is_none());
-            self.all[index].role = self.all[index].role.or(role);
+        for (role, _) in NAMES {
+            if self.with_role(role).is_some() {
+                continue;
+            }
+            let named =
+                self.all.iter_mut().find(|folder| folder.role.is_none() && Role::of_name(&folder.name) == Some(role));
+            if let Some(folder) = named {
+                folder.role = Some(role);
+            }
         }
         self.all.sort_by_cached_key(|folder| (folder.role.map_or(u8::MAX, |role| role as u8), folded(&folder.name)));
     }

@@ -15,9 +15,14 @@ use crate::{Address, MailId};
 /// A plain text this short is often only a note that the mail is in HTML.
 const LONGEST_STUB: usize = 300;
 
+const MOST_ATTACHMENTS: usize = 200;
+
+/// Of one header.
+const MOST_ADDRESSES: usize = 200;
+
 /// A mail, or its headers, as the server has sent it.
 #[derive(Default)]
-pub(crate) struct Fetched {
+pub struct Fetched {
     pub uid: u32,
     /// In lower case.
     pub flags: Vec<String>,
@@ -118,7 +123,7 @@ impl Summary {
         )
     }
 
-    pub(crate) fn parse(id: MailId, folder: String, fetched: &Fetched) -> Self {
+    pub fn parse(id: MailId, folder: String, fetched: &Fetched) -> Self {
         // A message with no parts panics when it is asked for a header, so a mail with no headers gets an empty part.
         let blank = || mail_parser::Message { parts: vec![MessagePart::default()], ..Default::default() };
         let mail = MessageParser::default().parse_headers(&fetched.content).unwrap_or_else(blank);
@@ -146,7 +151,7 @@ impl Summary {
 }
 
 impl Message {
-    pub(crate) fn parse(summary: Summary, content: &[u8]) -> Self {
+    pub fn parse(summary: Summary, content: &[u8]) -> Self {
         let Some(mail) = MessageParser::default().parse(content) else {
             let (reply_to, text, attachments, delivered_to) = Default::default();
             return Self { summary, reply_to, text, attachments, is_automatic: false, is_forged: false, delivered_to };
@@ -158,8 +163,16 @@ impl Message {
                 text = from_html;
             }
         }
+        // A sender must not be able to make a mail unreadable, so the reader is told what is left out.
+        if mail.attachments().count() > MOST_ATTACHMENTS {
+            text.insert_str(0, &format!("[Only the first {MOST_ATTACHMENTS} attachments of this mail are read.]\n\n"));
+        }
+        let address_headers = [mail.from(), mail.to(), mail.cc(), mail.reply_to()];
+        if address_headers.into_iter().flatten().any(|header| header.iter().count() > MOST_ADDRESSES) {
+            text.insert_str(0, &format!("[Only the first {MOST_ADDRESSES} addresses of each header are read.]\n\n"));
+        }
         let mut attachments: Vec<Attachment> = Vec::new();
-        for (number, part) in (1..).zip(mail.attachments().take(200)) {
+        for (number, part) in (1..).zip(mail.attachments().take(MOST_ATTACHMENTS)) {
             let mut name = file_name(part);
             while attachments.iter().any(|earlier| earlier.name == name) {
                 name = format!("{number}-{name}");
@@ -207,7 +220,7 @@ fn people(header: Option<&mail_parser::Address>) -> Vec<Person> {
         name: line(one.name().unwrap_or_default(), 100),
         address: line(one.address().unwrap_or_default(), 320),
     };
-    header.into_iter().flat_map(|all| all.iter()).take(200).map(person).collect()
+    header.into_iter().flat_map(|all| all.iter()).take(MOST_ADDRESSES).map(person).collect()
 }
 
 /// An id is sent again in a reply's header, so one that could break out of it is dropped.
@@ -299,5 +312,12 @@ mod tests {
     #[test]
     fn a_mail_with_nothing_in_it_is_read_as_empty() {
         assert_eq!((read(b"").summary.subject, read(b"\r\n").text), (String::new(), String::new()));
+    }
+
+    #[test]
+    fn a_mail_says_that_some_of_its_addresses_are_left_out() {
+        let mail = read(format!("To: {}b@example.org\r\n\r\nHi", "a@example.org, ".repeat(200)).as_bytes());
+        assert_eq!(mail.summary.to.len(), 200);
+        assert_eq!(mail.text, "[Only the first 200 addresses of each header are read.]\n\nHi");
     }
 }

@@ -102,14 +102,16 @@ impl Outgoing {
         self.text = as_seen(&self.text);
         let mut named: Vec<Address> = Vec::new();
         for list in [&mut self.to, &mut self.cc, &mut self.bcc] {
-            if list.len() > MOST_RECIPIENTS {
-                return Err(Invalid(format!("a mail can have {MOST_RECIPIENTS} recipients")));
-            }
-            list.retain(|address| {
-                let is_new = !named.iter().any(|earlier| earlier.is_same_as(address));
+            for address in std::mem::take(list) {
+                if named.iter().any(|earlier| earlier.is_same_as(&address)) {
+                    continue;
+                }
+                if named.len() == MOST_RECIPIENTS {
+                    return Err(Invalid(format!("a mail can have {MOST_RECIPIENTS} recipients")));
+                }
                 named.push(address.clone());
-                is_new
-            });
+                list.push(address);
+            }
         }
         for file in &mut self.attachments {
             file.name = without_encoded_words(&as_seen(&file.name).replace(['\n', '\t'], " "));
@@ -263,5 +265,14 @@ mod tests {
         mail.tidy().unwrap();
         let bytes = mail.bytes("x", Timestamp::UNIX_EPOCH, &[], false);
         assert_eq!(MessageParser::default().parse(&bytes).unwrap().subject(), Some(mail.subject.as_str()));
+    }
+
+    #[test]
+    fn recipients_are_counted_across_the_lists() {
+        let list = |numbers: std::ops::Range<u32>| -> Vec<Address> {
+            numbers.map(|number| format!("a{number}@example.org").parse().unwrap()).collect()
+        };
+        assert!(Outgoing { to: list(0..60), cc: list(0..100), ..mail() }.tidy().is_ok());
+        assert!(Outgoing { to: list(0..60), bcc: list(60..101), ..mail() }.tidy().is_err());
     }
 }

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use async_imap::imap_proto::{MailboxDatum, Response};
+use base::sys::blocking;
 use gateway::ServiceError;
 use jiff::ToSpan;
 use jiff::tz::TimeZone;
@@ -94,8 +95,11 @@ impl Mailbox {
             messages.push(self.message(&summary.id).await?);
         }
         messages.sort_by_key(|Message { summary, .. }| (summary.date, summary.references.len(), summary.id.uid));
-        quotes::remove_history(messages.iter_mut().map(|message| &mut message.text));
-        Ok(Thread { messages, is_cut })
+        let thread = blocking(move || {
+            quotes::remove_history(messages.iter_mut().map(|message| &mut message.text));
+            Ok(Thread { messages, is_cut })
+        });
+        thread.await.map_err(|_| ServiceError::Refused("that thread could not be read".to_owned()))
     }
 
     /// Gmail and Outlook find nothing in `References`, so each mail that is found is asked about in turn.

@@ -43,12 +43,15 @@ pub struct Standing {
 impl Memory {
     /// Sees to it that the chore starts after this call, and no later than `due` if its turn has come.
     pub(super) async fn want(&self, chore: Chore, due: Time) -> Result<()> {
+        // A row that says so already is not written, which saves each turn a sync.
         let sql = "INSERT INTO memory_chores (agent_id, chore, due_at, wanted_at, since, failure)
             VALUES (?1, ?2, ?3, ?3, ?4, NULL)
-            ON CONFLICT DO UPDATE SET due_at = min(due_at, ?3), wanted_at = min(coalesce(wanted_at, ?3), ?3)";
+            ON CONFLICT DO UPDATE SET due_at = min(due_at, ?3), wanted_at = min(coalesce(wanted_at, ?3), ?3)
+            WHERE due_at > ?3 OR wanted_at > ?3 OR wanted_at IS NULL";
         let values = (self.subject.agent.clone(), Json(chore), due, Time::now());
-        self.parts().store.write(move |db| db.run(sql, values)).await?;
-        self.memories.0.new_chores.send_replace(());
+        if self.parts().store.write(move |db| db.run(sql, values)).await? > 0 {
+            self.memories.0.new_chores.send_replace(());
+        }
         Ok(())
     }
 

@@ -13,6 +13,7 @@ use vault::Spellings;
 
 use super::Open;
 use super::erase::redact_note;
+use super::index::Totals;
 use super::path::{MemoryPath, TOO_LARGE, is_attachment, plain_bytes, text_of};
 use super::repo::{Author, ObjectId, Reader, Repo};
 
@@ -44,6 +45,8 @@ pub struct Proposal {
     pub merged: Option<ObjectId>,
     /// A change that clashes with another is left out, where usually both sides are kept.
     pub skips_conflicts: bool,
+    /// False for a turn's record. It is small and is retired later, so no turn waits for the index to count the notes.
+    pub checks_room: bool,
 }
 
 impl Proposal {
@@ -56,6 +59,7 @@ impl Proposal {
             trailers: String::new(),
             merged: None,
             skips_conflicts: false,
+            checks_room: true,
         }
     }
 }
@@ -89,9 +93,12 @@ pub struct Outcome {
     /// Hidden files and folders that an import did not look into, such as `.obsidian`.
     #[serde(default)]
     pub passed_over: Vec<String>,
-    /// How many notes outside the timeline it removed or emptied, and how many others there are.
+    /// How many notes outside the timeline it removed or emptied.
     #[serde(skip)]
-    pub losses: (u32, u32),
+    pub notes_lost: u32,
+    /// How many other notes there are outside the timeline.
+    #[serde(skip)]
+    pub notes_left: u32,
 }
 
 impl Outcome {
@@ -158,7 +165,8 @@ pub fn admit(path: &str, content: Vec<u8>, secrets: &Spellings) -> Result<(Vec<u
 impl Open {
     /// Also returns the base with the changes that were admitted: what their author now has.
     pub fn commit(&mut self, proposal: Proposal, secrets: &Spellings) -> io::Result<(Outcome, ObjectId)> {
-        let mut totals = self.with_index(|index, _| index.totals())?;
+        let mut totals =
+            if proposal.checks_room { self.with_index(|index, _| index.totals())? } else { Totals::default() };
         let everything = self.redactor()?;
         let phrases = everything.only(Kind::Phrase);
         let redactor = if proposal.author.is_user() { &phrases } else { &everything };
@@ -243,23 +251,27 @@ impl Open {
                 continue;
             }
             let is_lost = is.is_some() && content.is_none_or(|content| content.trim_ascii().is_empty());
-            outcome.losses.0 += u32::from(is_lost && !path.starts_with("timeline/"));
-            totals.notes += i64::from(is_new && !path.starts_with("timeline/"));
-            (totals.files, totals.bytes) =
-                (totals.files + i64::from(is_new) - i64::from(result.is_none()), totals.bytes + growth);
-            if result.is_some() { &mut made } else { &mut gone }.insert(path.clone());
-            if is_new {
-                &mut outcome.added
-            } else if result.is_some() {
-                &mut outcome.changed
-            } else {
-                &mut outcome.removed
+            if !path.starts_with("timeline/") {
+                outcome.notes_lost += u32::from(is_lost);
+                totals.notes += i64::from(is_new);
             }
-            .push(path.clone());
+            totals.bytes += growth;
+            if result.is_none() {
+                totals.files -= 1;
+                gone.insert(path.clone());
+                outcome.removed.push(path.clone());
+            } else if is_new {
+                totals.files += 1;
+                made.insert(path.clone());
+                outcome.added.push(path.clone());
+            } else {
+                made.insert(path.clone());
+                outcome.changed.push(path.clone());
+            }
             edits.push((path, result));
         }
 
-        outcome.losses.1 = (totals.notes as u32).saturating_sub(outcome.losses.0);
+        outcome.notes_left = (totals.notes as u32).saturating_sub(outcome.notes_lost);
         let tree = stage.tree(head.tree, &edits)?;
         let seen = if base_tree == head.tree { tree } else { stage.tree(base_tree, &theirs)? };
         let parents: Vec<_> = [head.commit].into_iter().chain(proposal.merged).collect();
@@ -308,6 +320,6 @@ fn message(subject: Option<String>, outcome: &Outcome, trailers: &str) -> String
         (first, others) => format!("{first}, and change {others} more"),
     });
     let conflicts: String = outcome.conflicts.iter().take(20).map(|path| format!("Conflict: {path}\n")).collect();
-    let flag = if is_most(outcome.losses.0, outcome.losses.1) { FLAG } else { "" };
+    let flag = if is_most(outcome.notes_lost, outcome.notes_left) { FLAG } else { "" };
     format!("{subject}\n\n{trailers}{conflicts}{flag}").trim_end().to_owned() + "\n"
 }

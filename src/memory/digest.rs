@@ -3,16 +3,20 @@
 use std::fmt::Write;
 use std::io;
 
+use base::text::start_of;
+
 use super::note::Parsed;
 use super::path::plain_text;
 use super::repo::{ObjectId, Repo};
 use super::{Memory, Result};
 
-/// The bytes that each part may take. What one leaves goes to the next.
+/// The bytes that each part is sure of. It can also take what the others leave.
 const PROFILE: usize = 1500;
 const PREFERENCES: usize = 1800;
 const ACTIVE: usize = 1500;
 const TIMELINE: usize = 1200;
+
+pub const MAIN_NOTES: usize = PROFILE + PREFERENCES + ACTIVE;
 
 /// A shorter piece of a note would say nothing.
 const LEAST: usize = 120;
@@ -42,11 +46,8 @@ impl Memory {
 
 fn add_timeline(repo: &Repo, core: &mut String) -> io::Result<()> {
     let notes = repo.reader(repo.head()?.tree);
-    let latest = |level: &str, count: usize| {
-        notes.files_under(level).map(|mut all| all.split_off(all.len().saturating_sub(count)))
-    };
-    let files = [latest("timeline/daily", 1)?, latest("timeline/raw", 3)?].concat();
-    add(repo, &files, PROFILE + PREFERENCES + ACTIVE + TIMELINE, core)
+    let files = [notes.last_files_under("timeline/daily", 1)?, notes.last_files_under("timeline/raw", 3)?].concat();
+    add(repo, &files, MAIN_NOTES + TIMELINE, core)
 }
 
 fn main_notes(repo: &Repo) -> io::Result<String> {
@@ -56,12 +57,27 @@ fn main_notes(repo: &Repo) -> io::Result<String> {
         (notes.files_under("knowledge/preferences")?, PREFERENCES),
         (notes.files_under("workstreams/active")?, ACTIVE),
     ];
-    let (mut core, mut limit) = (String::new(), 0);
-    for (files, share) in parts {
-        limit += share;
-        add(repo, &files, limit, &mut core)?;
+    let mut core = String::new();
+    for (place, (files, _)) in parts.iter().enumerate() {
+        let mut limit = MAIN_NOTES;
+        for (later, share) in &parts[place + 1..] {
+            limit -= room_needed(repo, later, *share)?;
+        }
+        add(repo, files, limit, &mut core)?;
     }
     Ok(core)
+}
+
+/// What these files would take, or `most` if that is less.
+fn room_needed(repo: &Repo, files: &[(String, ObjectId)], most: usize) -> io::Result<usize> {
+    let mut needed = 0;
+    for (path, blob) in files {
+        needed += (repo.size(*blob)? as usize).max(LEAST) + path.len() + 8;
+        if needed >= most {
+            return Ok(most);
+        }
+    }
+    Ok(needed)
 }
 
 fn add(repo: &Repo, files: &[(String, ObjectId)], limit: usize, core: &mut String) -> io::Result<()> {
@@ -76,8 +92,4 @@ fn add(repo: &Repo, files: &[(String, ObjectId)], limit: usize, core: &mut Strin
         let _ = writeln!(core, "\n{path}:\n{}", start_of(body.trim(), (room / left).max(LEAST)));
     }
     Ok(())
-}
-
-pub fn start_of(text: &str, bytes: usize) -> String {
-    if text.len() <= bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
 }

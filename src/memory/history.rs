@@ -161,9 +161,12 @@ pub(super) fn describe(repo: &Repo, id: ObjectId) -> io::Result<Commit> {
 
 pub fn diff(old: &str, new: &str) -> Vec<Line> {
     let diff = TextDiff::configure().timeout(Duration::from_millis(200)).diff_lines(old, new);
-    let (mut lines, gap) = (Vec::new(), || Line { kind: LineKind::Gap, pieces: Vec::new() });
+    let gap = || Line { kind: LineKind::Gap, pieces: Vec::new() };
+    let mut lines = Vec::new();
     for group in diff.grouped_ops(2) {
-        lines.extend((!lines.is_empty()).then(gap));
+        if !lines.is_empty() {
+            lines.push(gap());
+        }
         for change in group.iter().flat_map(|step| diff.iter_inline_changes(step)) {
             if lines.len() >= MOST_LINES {
                 lines.push(gap());
@@ -171,8 +174,13 @@ pub fn diff(old: &str, new: &str) -> Vec<Line> {
             }
             let mut pieces = vec![String::new()];
             for (is_changed, text) in change.iter_strings_lossy() {
-                pieces.extend((is_changed != (pieces.len() % 2 == 0)).then(String::new));
-                pieces.last_mut().into_iter().for_each(|piece| piece.push_str(text.trim_end_matches('\n')));
+                let last_is_changed = pieces.len() % 2 == 0;
+                if is_changed != last_is_changed {
+                    pieces.push(String::new());
+                }
+                if let Some(piece) = pieces.last_mut() {
+                    piece.push_str(text.trim_end_matches('\n'));
+                }
             }
             let kind = match change.tag() {
                 ChangeTag::Equal => LineKind::Same,

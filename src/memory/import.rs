@@ -62,8 +62,9 @@ impl Memory {
 
     /// Keeps an upload in a file with no name. An error among the pieces is shown to the user.
     pub async fn spool(&self, pieces: impl Stream<Item = io::Result<Bytes>>) -> Result<File> {
-        let (mut file, mut pieces, mut length) =
-            (tokio::fs::File::from(tempfile::tempfile_in(self.memories.scratch())?), std::pin::pin!(pieces), 0);
+        let mut file = tokio::fs::File::from(tempfile::tempfile_in(self.memories.scratch())?);
+        let mut pieces = std::pin::pin!(pieces);
+        let mut length = 0;
         while let Some(piece) = pieces.try_next().await.map_err(invalid)? {
             length += piece.len() as u64;
             if length > LARGEST_UPLOAD {
@@ -101,6 +102,7 @@ impl Memory {
                 Some(name) => open.import_one(how, &name, upload, &bans.secrets),
                 None => Err(invalid("that is neither a git bundle nor a zip file. A single note needs a name")),
             }?;
+            // Indexes the new notes now, so that the next search need not wait for that.
             open.with_index(|_, _| Ok(()))?;
             Ok(outcome)
         });
@@ -145,18 +147,16 @@ impl Open {
         let is_untouched = first.parents.is_empty() && first.author.name == Author::ingle().name;
         let mut outcome = Outcome::default();
         if base == Some(tip) {
+            // The memory has all of the bundle's commits already.
         } else if base == Some(head.commit) || is_untouched {
             repo.set_head(tip)?;
             outcome.commit = Some(tip.to_string());
             for file in repo.diff(head.tree, tree)? {
-                if file.old.is_none() {
-                    &mut outcome.added
-                } else if file.new.is_none() {
-                    &mut outcome.removed
-                } else {
-                    &mut outcome.changed
+                match (file.old, file.new) {
+                    (None, _) => outcome.added.push(file.path),
+                    (_, None) => outcome.removed.push(file.path),
+                    _ => outcome.changed.push(file.path),
                 }
-                .push(file.path);
             }
         } else {
             let base = base.map(|base| repo.commit(base)).transpose()?.map_or(Repo::empty_tree(), |base| base.tree);
@@ -228,6 +228,7 @@ impl Open {
     }
 }
 
+/// Gives each file in commits from outside the checks that any note gets, and lists what it has dropped or changed.
 struct Inspector<'a> {
     repo: &'a Repo,
     known: Reader<'a>,

@@ -8,7 +8,7 @@ use std::io;
 use std::path::Path;
 
 use base::sys::durable;
-use rusqlite::{Connection, Result, Row, params};
+use rusqlite::{Connection, Result, Row, ffi, params};
 use store::{Sql, value};
 use upload::{file_name, relative_to};
 
@@ -115,7 +115,10 @@ impl Index {
         match index.0.pragma_query_value(None, "user_version", value)? {
             0 => index.0.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT"))?,
             VERSION => {}
-            _ => return Err(rusqlite::Error::InvalidQuery),
+            _ => {
+                let why = "it is from another version of Ingle".to_owned();
+                return Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_SCHEMA), Some(why)));
+            }
         }
         Ok(index)
     }

@@ -66,6 +66,7 @@ pub use self::clash::Clash;
 pub use self::commit::{Outcome, is_most};
 pub use self::conversation_index::ConversationIndex;
 pub use self::corrections::{ChangedNote, Corrections};
+pub use self::digest::MAIN_NOTES;
 pub use self::fold::fold;
 pub use self::forget::{
     Forget, ForgetPreview, Forgotten, PendingForget, TouchedNote, carry_over_forgets, count_forgets,
@@ -210,7 +211,7 @@ impl Memories {
         &self.0.parts.meaning
     }
 
-    fn scratch(&self) -> PathBuf {
+    pub fn scratch(&self) -> PathBuf {
         self.0.parts.folder.join("scratch")
     }
 }

@@ -3,17 +3,19 @@
 //! gix syncs nothing. So new objects are written aside, synced, and moved into place, and only then does the branch move,
 //! by one rename. A crash at any point leaves the old commit or the new one.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use base::sys::durable;
 pub use gix::ObjectId;
 use gix::objs::tree::{Editor, Entry, EntryKind};
-use gix::objs::{Kind, Tree, Write as _, WriteTo};
+use gix::objs::{FindExt, Kind, Tree, TreeRef, Write as _, WriteTo};
+use gix::odb::HeaderExt;
 use store::Time;
 use unicode_normalization::UnicodeNormalization;
 
@@ -30,8 +32,10 @@ pub fn failed(error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("{error:#}"))
 }
 
+/// It is opened for each use. A whole `gix::Repository` would take longer to open than most uses take.
 pub struct Repo {
-    git: gix::Repository,
+    objects: gix::odb::Handle,
+    last_head: Cell<Option<Head>>,
     pub path: PathBuf,
 }
 
@@ -82,8 +86,8 @@ impl Repo {
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
-        let options = gix::open::Options::isolated().open_path_as_is(true).with_trust(gix::sec::Trust::Full);
-        Ok(Self { git: gix::open_opts(path, options).map_err(failed)?, path: path.to_owned() })
+        let objects = gix::odb::at(path.join("objects"), HASH)?;
+        Ok(Self { objects, last_head: Cell::default(), path: path.to_owned() })
     }
 
     pub fn empty_tree() -> ObjectId {
@@ -95,9 +99,14 @@ impl Repo {
     }
 
     pub fn head(&self) -> io::Result<Head> {
-        let commit =
-            self.git.find_reference(BRANCH).map_err(failed)?.try_id().ok_or(io::ErrorKind::InvalidData)?.detach();
-        Ok(Head { commit, tree: self.commit(commit)?.tree })
+        let branch = gix::refs::file::Store::at(self.path.clone(), HASH).find(BRANCH).map_err(failed)?;
+        let commit = branch.target.try_id().ok_or(io::ErrorKind::InvalidData)?.to_owned();
+        if let Some(head) = self.last_head.get().filter(|head| head.commit == commit) {
+            return Ok(head);
+        }
+        let head = Head { commit, tree: self.commit(commit)?.tree };
+        self.last_head.set(Some(head));
+        Ok(head)
     }
 
     pub fn set_head(&self, commit: ObjectId) -> io::Result<()> {
@@ -109,13 +118,13 @@ impl Repo {
 
     /// The object whose id is `text` or starts with it, if there is just one, and it is of that kind.
     pub fn find(&self, text: &str, kind: Kind) -> Option<ObjectId> {
-        let by_start = || self.git.objects.lookup_prefix(gix::hash::Prefix::from_hex(text).ok()?, None).ok()??.ok();
+        let by_start = || self.objects.lookup_prefix(gix::hash::Prefix::from_hex(text).ok()?, None).ok()??.ok();
         let id = ObjectId::from_hex(text.as_bytes()).ok().or_else(by_start)?;
-        self.git.find_header(id).is_ok_and(|header| header.kind() == kind).then_some(id)
+        self.objects.header(id).is_ok_and(|header| header.kind() == kind).then_some(id)
     }
 
     pub fn commit(&self, id: ObjectId) -> io::Result<gix::objs::Commit> {
-        self.git.find_commit(id).map_err(failed)?.decode().map_err(failed)?.try_into().map_err(failed)
+        self.objects.find_commit(&id, &mut Vec::new()).map_err(failed)?.try_into().map_err(failed)
     }
 
     /// The tree that a commit changed.
@@ -124,11 +133,13 @@ impl Repo {
     }
 
     pub fn size(&self, id: ObjectId) -> io::Result<u64> {
-        Ok(self.git.find_header(id).map_err(failed)?.size())
+        Ok(self.objects.header(id).map_err(failed)?.size())
     }
 
     pub fn blob(&self, id: ObjectId) -> io::Result<Vec<u8>> {
-        Ok(self.git.find_blob(id).map_err(failed)?.take_data())
+        let mut content = Vec::new();
+        self.objects.find_blob(&id, &mut content).map_err(failed)?;
+        Ok(content)
     }
 
     pub fn reader(&self, tree: ObjectId) -> Reader<'_> {
@@ -136,7 +147,12 @@ impl Repo {
     }
 
     pub fn tree(&self, id: ObjectId) -> io::Result<Tree> {
-        Ok(self.git.find_tree(id).map_err(failed)?.decode().map_err(failed)?.into())
+        Ok(self.read_tree(id, &mut Vec::new())?.into())
+    }
+
+    /// git knows the empty tree without storing it.
+    fn read_tree<'a>(&self, id: ObjectId, buffer: &'a mut Vec<u8>) -> io::Result<TreeRef<'a>> {
+        if id.is_empty_tree() { Ok(TreeRef::empty()) } else { self.objects.find_tree(&id, buffer).map_err(failed) }
     }
 
     pub fn diff(&self, old: ObjectId, new: ObjectId) -> io::Result<Vec<Difference>> {
@@ -153,8 +169,9 @@ impl Repo {
             if old == new || skipped == Some(folder.as_str()) {
                 continue;
             }
-            let (old, new) = (self.git.find_tree(old).map_err(failed)?, self.git.find_tree(new).map_err(failed)?);
-            let (old, new) = (old.decode().map_err(failed)?.entries, new.decode().map_err(failed)?.entries);
+            let (mut old_bytes, mut new_bytes) = (Vec::new(), Vec::new());
+            let old = self.read_tree(old, &mut old_bytes)?.entries;
+            let new = self.read_tree(new, &mut new_bytes)?.entries;
             let (mut old, mut new) = (old.iter().peekable(), new.iter().peekable());
             while let Some(first) = old.peek().into_iter().chain(new.peek()).min().copied() {
                 let (old, new) = (
@@ -255,6 +272,23 @@ impl Reader<'_> {
         Ok(files.filter_map(|file| Some((format!("{folder}/{}", file.path), file.new?))).collect())
     }
 
+    /// The last `count` of [`Self::files_under`], without reading the folders before them.
+    pub fn last_files_under(&self, folder: &str, count: usize) -> io::Result<Vec<(String, ObjectId)>> {
+        let mut files = Vec::new();
+        for entry in self.folder(folder)?.entries.iter().rev() {
+            if files.len() == count {
+                break;
+            }
+            let path = format!("{folder}/{}", entry.filename);
+            if entry.mode.is_tree() {
+                files.splice(..0, self.last_files_under(&path, count - files.len())?);
+            } else {
+                files.insert(0, (path, entry.oid));
+            }
+        }
+        Ok(files)
+    }
+
     fn entry(&self, path: &str, kind: EntryKind) -> io::Result<Option<ObjectId>> {
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
         let (folder, wanted) =
@@ -282,7 +316,7 @@ impl Stage<'_> {
             return Ok(base);
         }
         let repo = self.repo;
-        let mut editor = Editor::new(repo.tree(base)?, &repo.git.objects, HASH);
+        let mut editor = Editor::new(repo.tree(base)?, &repo.objects, HASH);
         for (path, _) in edits.iter().filter(|(_, blob)| blob.is_none()) {
             editor.remove(path.split('/')).map_err(failed)?;
         }
@@ -340,7 +374,13 @@ impl Stage<'_> {
             if paths.len() >= MANY {
                 return Ok(nix::unistd::syncfs(File::open(&objects)?)?);
             }
-            paths.into_iter().try_for_each(|path| File::open(path)?.sync_all())
+            // Once all are on their way to the disk, one commit of its journal does for them all.
+            let files = paths.into_iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
+            for file in &files {
+                // SAFETY: it takes no pointer, and the file is open. If it fails, the sync does all the work.
+                unsafe { nix::libc::sync_file_range(file.as_raw_fd(), 0, 0, nix::libc::SYNC_FILE_RANGE_WRITE) };
+            }
+            files.iter().try_for_each(File::sync_all)
         };
         sync(moves.iter().map(|(from, _)| from.as_path()).collect())?;
         let folders = moves.iter().filter_map(|(_, to)| to.parent());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use base::sys::root_cause;
 use instant_xml::FromXml;
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use rusty_s3::actions::{CreateMultipartUpload, ListObjectsV2};
 use rusty_s3::{Bucket, Credentials, S3Action, UrlStyle};
 use tokio_util::io::ReaderStream;
@@ -15,7 +15,7 @@ use super::{Error, Result};
 const SIGNED_FOR: Duration = Duration::from_secs(900);
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// A list has at most a thousand keys, of a kilobyte each.
+/// A page of a list has at most a thousand keys, of a kilobyte each.
 const LONGEST_ANSWER: usize = 4 << 20;
 
 const NAMESPACE: &str = "http://s3.amazonaws.com/doc/2006-03-01/";
@@ -79,7 +79,7 @@ fn unreachable(error: reqwest::Error) -> Error {
     Error::Remote(format!("the store can't be reached: {}", root_cause(&error.without_url())))
 }
 
-/// Slow enough for any home line.
+/// The timeout for sending or fetching so many bytes, at a rate that any home line reaches.
 fn time_for(bytes: u64) -> Duration {
     PATIENCE + Duration::from_secs(bytes / 50_000)
 }
@@ -99,13 +99,25 @@ impl S3 {
 
     /// The newest last.
     pub async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let mut list = self.bucket.list_objects_v2(Some(&self.credentials));
-        list.with_prefix(prefix);
-        let text = text_of(send(self.http.get(list.sign(SIGNED_FOR)), PATIENCE).await?).await?;
-        let list = ListObjectsV2::parse_response(&text);
-        let mut objects = list.map_err(|_| not_s3())?.contents;
-        objects.sort_by(|one, other| one.last_modified.cmp(&other.last_modified));
-        Ok(objects.into_iter().map(|object| object.key).collect())
+        const MOST_PAGES: usize = 100;
+        let mut objects = Vec::new();
+        let mut next_page: Option<String> = None;
+        for _ in 0..MOST_PAGES {
+            let mut list = self.bucket.list_objects_v2(Some(&self.credentials));
+            list.with_prefix(prefix);
+            if let Some(token) = next_page {
+                list.with_continuation_token(token);
+            }
+            let text = text_of(send(self.http.get(list.sign(SIGNED_FOR)), PATIENCE).await?).await?;
+            let page = ListObjectsV2::parse_response(&text).map_err(|_| not_s3())?;
+            objects.extend(page.contents);
+            next_page = page.next_continuation_token;
+            if next_page.is_none() {
+                objects.sort_by(|one, other| one.last_modified.cmp(&other.last_modified));
+                return Ok(objects.into_iter().map(|object| object.key).collect());
+            }
+        }
+        Err(Error::Remote(format!("the store has too many objects under {prefix} to list")))
     }
 
     pub async fn get(&self, key: &str, most_bytes: u64) -> Result<Response> {
@@ -203,8 +215,9 @@ impl Upload<'_> {
     /// There can be 10,000, and all but the last must have at least 5 MiB.
     pub async fn add(&mut self, part: Vec<u8>) -> Result<()> {
         const TRIES: u64 = 3;
-        let (S3 { http, bucket, credentials }, number, part) =
-            (self.s3, self.tags.len() as u16 + 1, bytes::Bytes::from(part));
+        let S3 { http, bucket, credentials } = self.s3;
+        let number = self.tags.len() as u16 + 1;
+        let part = bytes::Bytes::from(part);
         for tried in 1.. {
             let url = bucket.upload_part(Some(credentials), &self.key, number, &self.id).sign(SIGNED_FOR);
             match send(http.put(url).body(part.clone()), time_for(part.len() as u64)).await {
@@ -229,7 +242,7 @@ impl Upload<'_> {
             &self.id,
             self.tags.iter().map(String::as_str),
         );
-        text_of(send(http.post(finish.sign(SIGNED_FOR)).body(finish.body()), SIGNED_FOR).await?).await.map(drop)
+        check_finished(send(http.post(finish.sign(SIGNED_FOR)).body(finish.body()), SIGNED_FOR).await?).await
     }
 
     pub async fn abandon(&self) -> Result<()> {
@@ -258,15 +271,25 @@ async fn text_of(mut response: Response) -> Result<String> {
     String::from_utf8(body).map_err(|_| not_s3())
 }
 
+/// S3 sends the status 200 before it joins an upload's parts, so a failure to join them is only in the body.
+async fn check_finished(response: Response) -> Result<()> {
+    let status = response.status();
+    let body = text_of(response).await?;
+    if body.contains("<Error") { Err(refusal(status, &body)) } else { Ok(()) }
+}
+
 async fn send(request: RequestBuilder, patience: Duration) -> Result<Response> {
     let mut response = request.timeout(patience).send().await.map_err(unreachable)?;
     let status = response.status();
     if status.is_success() {
         return Ok(response);
     }
-    // Only the code: the rest can echo what was signed.
     let body = response.chunk().await.ok().flatten().unwrap_or_default();
-    let body = String::from_utf8_lossy(&body);
+    Err(refusal(status, &String::from_utf8_lossy(&body)))
+}
+
+fn refusal(status: StatusCode, body: &str) -> Error {
+    // Only the code: the rest can echo what was signed.
     let code: String = body
         .split_once("<Code>")
         .unwrap_or_default()
@@ -281,12 +304,20 @@ async fn send(request: RequestBuilder, patience: Duration) -> Result<Response> {
         _ if status == 403 => ". Check the keys and the region",
         _ => "",
     };
-    Err(Error::Remote(format!("the store answered {} {code}{advice}", status.as_u16()).trim_end().to_owned()))
+    Error::Remote(format!("the store answered {} {code}{advice}", status.as_u16()).trim_end().to_owned())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_upload_whose_answer_is_an_error_with_the_status_200_has_failed() {
+        let answer = |body: &'static str| Response::from(hyper::Response::new(body));
+        assert!(check_finished(answer("<CompleteMultipartUploadResult/>")).await.is_ok());
+        let error = check_finished(answer(" <Error><Code>InternalError</Code></Error>")).await.unwrap_err();
+        assert!(error.to_string().contains("InternalError"), "{error}");
+    }
 
     #[tokio::test]
     async fn an_answer_that_does_not_end_is_given_up() {

@@ -23,6 +23,7 @@ use super::words::snippet;
 const NAME_WEIGHT: f64 = 3.0;
 const COMPOUND_WEIGHT: f64 = 0.7;
 /// Conversations and the timeline repeat what notes say, and are older. So a note that is nearly as good comes first.
+/// Such records have negative ids in the index, and notes have positive ones.
 const RECORD_WEIGHT: f64 = 0.6;
 /// What one point of BM25 is worth in a document that has every word, in standard deviations of similarity.
 const WORDS_WEIGHT: f64 = 0.9;

@@ -63,6 +63,7 @@ impl Memory {
         let mut git = git.stdin(request).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
         let output =
             ReaderStream::with_capacity(git.stdout.take().ok_or(io::Error::from(io::ErrorKind::BrokenPipe))?, 64 << 10);
+        // The stream owns the process, so that git is killed when the stream is dropped, and no sooner.
         Ok(output.inspect(move |_| _ = &git))
     }
 

@@ -72,9 +72,11 @@ pub(super) struct Row {
     /// A machine's copy of another edition is replaced without being read.
     pub edition: u32,
     pub remote: Option<Remote>,
+    /// Commits that a forget has replaced. A push or a bundle that has one of them is refused.
     pub replaced: Vec<String>,
+    /// How many times a forget has rewritten the history.
     pub rewrites: u32,
-    /// Sealed.
+    /// The `StaleFiles` of `rewritten.rs`, as JSON that the vault has encrypted.
     pub stale_files: Option<Vec<u8>>,
 }
 

@@ -16,12 +16,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::chores::Chore;
 use super::commit::Proposal;
-use super::digest::start_of;
 use super::note::Parsed;
 use super::path::plain_text;
 use super::period::{self, LEVELS, Period};
 use super::repo::{Author, BRANCH, ObjectId, Repo, failed};
 use super::{Memory, Origin, Result, Settings, invalid};
+use base::text::start_of;
 
 /// Begins the subject of each of its commits.
 pub const SUBJECT: &str = "Timeline: ";
@@ -192,6 +192,7 @@ impl Memory {
             model,
             prompt: Prompt { preamble: &preamble, messages },
             window: USUAL_WINDOW,
+            most_output: None,
             cancel: &CancellationToken::new(),
             patience: std::time::Duration::from_secs(4),
         };
@@ -206,6 +207,7 @@ impl Memory {
         changes: Vec<(String, Option<Vec<u8>>)>,
     ) -> Result<()> {
         let proposal = Proposal {
+            checks_room: subject != RECORD,
             subject: Some(format!("{SUBJECT}{subject}")),
             trailers,
             ..Proposal::new(Author::ingle(), changes)

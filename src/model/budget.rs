@@ -138,7 +138,7 @@ impl Holder {
 }
 
 impl Period {
-    /// How the days in it begin.
+    /// What the date of each of its days starts with: `2027-01-31` for a day, and `2027-01` for a month.
     fn key(self, today: &str) -> &str {
         if self == Self::Day { today } else { today.rsplit_once('-').unwrap_or_default().0 }
     }
@@ -167,7 +167,8 @@ impl Unit {
 }
 
 impl Budget {
-    /// With what has been counted against it, and with the people's budgets that it is part of. `id` is the agent's or the user's.
+    /// Deletes the budget of the agent or user `id`, with its spending and allowances. A person's limits on a shared agent
+    /// are stored under `AGENT/USER`, so those go too.
     pub fn remove(db: &Connection, id: &str) -> Result<()> {
         ["budgets", "spending", "allowances"]
             .iter()
@@ -252,7 +253,7 @@ impl BudgetChanges {
     }
 }
 
-/// A month comes before its day, because more for the day would be no use.
+/// In the order in which they are checked. The month comes first, because once it is spent, more for the day would not help.
 const LIMITS: [(Period, Unit); 4] = [
     (Period::Month, Unit::Microdollars),
     (Period::Day, Unit::Microdollars),
@@ -312,7 +313,7 @@ pub(super) fn charge(db: &Connection, account: &Account, day: &str, usage: Usage
 
 impl Shortfall {
     /// Whether the call would fit now.
-    pub fn is_over(&self, db: &Connection, account: &Account) -> Result<bool> {
+    pub fn fits_now(&self, db: &Connection, account: &Account) -> Result<bool> {
         let Gauge { holder, period, unit, .. } = self.gauge;
         let now = gauge(db, holder, &holder.id(account), &today(db, &account.owner)?, (period, unit))?;
         Ok(now.spent + self.wanted <= now.limit)
@@ -321,7 +322,7 @@ impl Shortfall {
     /// Allows `more` for the present day or month, unless that is not the user's to do, or no longer needed. Returns
     /// whether it did.
     pub fn grant(&self, db: &Connection, account: &Account) -> Result<bool> {
-        if !self.can_raise || self.is_over(db, account)? {
+        if !self.can_raise || self.fits_now(db, account)? {
             return Ok(false);
         }
         let (Gauge { holder, period, unit, .. }, today) = (self.gauge, today(db, &account.owner)?);
@@ -331,7 +332,7 @@ impl Shortfall {
         Ok(true)
     }
 
-    /// It follows "wants to".
+    /// The request in words that can follow "wants to", as in a question to the user.
     pub fn wish(&self) -> String {
         let Gauge { period, unit, .. } = self.gauge;
         let limit = self.person.as_ref().map_or("its budget".to_owned(), |person| format!("the limit for {person}"));

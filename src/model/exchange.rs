@@ -43,6 +43,8 @@ pub struct Completion<'a> {
     pub prompt: Prompt<'a>,
     /// The context window that the prompt was made for, in tokens.
     pub window: u32,
+    /// For a reply that is known to be short, in tokens. It then reserves less of a budget.
+    pub most_output: Option<u32>,
     /// Ends the call early, with the text so far as the reply.
     pub cancel: &'a CancellationToken,
     /// How long, in all, to pause between tries while the provider is failing.
@@ -101,11 +103,12 @@ impl Models {
             }
         }
         let learnt = lock(&self.0.dialects).get(call.model).copied();
+        let room = self.known_window(call.model).map_or(u32::MAX, |known| room_in(known.max(call.window), call));
         let mut exchange = Exchange {
             models: self,
             call,
             dialect: learnt.unwrap_or(endpoint.provider.dialect()),
-            output_limit: self.known_window(call.model).map_or(u32::MAX, |known| room_in(known.max(call.window), call)),
+            output_limit: room.min(call.most_output.unwrap_or(u32::MAX)),
             endpoint,
             origin,
             concessions: concessions.clone(),

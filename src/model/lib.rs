@@ -57,7 +57,9 @@ pub use self::window::{SMALLEST_WINDOW, USUAL_WINDOW};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no provider called {0}. Add it, or choose another model")]
+    #[error(
+        "there is no provider called {0} that you may use. Choose another model, or have an admin add it or allow it"
+    )]
     NoSuchProvider(String),
     #[error("there is already a provider called {0}")]
     ProviderExists(Name),

@@ -139,11 +139,7 @@ impl Models {
             {
                 head = head.header(name, spellings.scrub(value.as_bytes()));
             }
-            let (is_streamed, mut room) = (meter.is_streamed, Some(MOST_HELD));
-            let fits = move |piece: &io::Result<Bytes>| {
-                room = room.and_then(|room| room.checked_sub(piece.as_ref().map_or(0, Bytes::len)));
-                std::future::ready(room.is_some())
-            };
+            let is_streamed = meter.is_streamed;
             let mut scrubber = spellings.scrubber();
             let content: BoxStream<_> = Box::pin(async_stream::try_stream! {
                 while let Some(piece) = answer.chunk().await.map_err(io::Error::other)? {
@@ -155,12 +151,27 @@ impl Models {
             });
             let content = match is_streamed {
                 true => content,
-                false => stream::iter(content.take_while(fits).collect::<Vec<_>>().await).boxed(),
+                false => stream::iter(read_whole(content).await?).boxed(),
             };
             head.body(content).map_err(|error| Error::Provider(error.to_string()))
         });
         exchange.await.map_err(|error| Error::Provider(error.to_string()))?
     }
+}
+
+/// Reads a reply that is not streamed. One that is too long is refused, since a part of it would pass for the whole.
+async fn read_whole(mut content: BoxStream<'static, io::Result<Bytes>>) -> Result<Vec<io::Result<Bytes>>, Error> {
+    let mut pieces = Vec::new();
+    let mut length = 0;
+    while let Some(piece) = content.next().await {
+        length += piece.as_ref().map_or(0, Bytes::len);
+        if length > MOST_HELD {
+            let most = MOST_HELD >> 20;
+            return Err(Error::Provider(format!("the provider's reply is over {most} MiB. Ask for it as a stream")));
+        }
+        pieces.push(piece);
+    }
+    Ok(pieces)
 }
 
 fn limit_in(body: &Map<String, Value>) -> Option<u32> {
@@ -250,5 +261,18 @@ impl Drop for Meter {
         if self.reservation.is_some() {
             spawn(self.settle(false));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reply_that_is_too_long_to_hold_is_refused() {
+        let reply =
+            |lengths: [usize; 2]| stream::iter(lengths.map(|length| io::Result::Ok(Bytes::from(vec![b' '; length]))));
+        assert_eq!(read_whole(reply([MOST_HELD - 1, 1]).boxed()).await.unwrap().len(), 2);
+        assert!(read_whole(reply([MOST_HELD, 1]).boxed()).await.is_err());
     }
 }

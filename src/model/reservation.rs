@@ -88,6 +88,8 @@ pub(super) struct Wanted {
     pub prompt: PromptSize,
     /// The limit on output that it would have if money were no object.
     pub output_limit: u32,
+    /// It is not the agent's own turn, but a call through the proxy, a search, an embedding or a transcription. These
+    /// share the lower limit [`FOR_A_MACHINE`].
     pub is_relayed: bool,
     /// What the provider charges on top of the tokens, in millionths of a dollar.
     pub fee: u32,

@@ -166,6 +166,11 @@ impl Models {
                     reservation.settle(Some(usage_in(&reply, bytes)), true, 0).await?;
                     Ok(tidy(reply["text"].as_str().filter(|_| !is_silence(&reply)).unwrap_or_default()))
                 }
+                // The provider had accepted the recording, so it bills the call.
+                Err(failure) if failure.cause == Cause::CutOff => {
+                    let estimate = usage_in(&Value::Null, bytes);
+                    reservation.settle(Some(estimate), false, 0).await.and(Err(explain(&endpoint, &failure)))
+                }
                 Err(failure) => reservation.release().await.and(Err(explain(&endpoint, &failure))),
             }
         });

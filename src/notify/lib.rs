@@ -114,7 +114,7 @@ impl Notifier {
             Some(end) => Some((end, tries)),
             None => match self.send(&subscription, &notice).await? {
                 Fate::Delayed(_) if tries + 1 < TRIES => {
-                    Some((Time::now().after(Duration::from_secs(4u64.pow(tries + 1))), tries + 1))
+                    Some((Time::now().after(queue::pause_after(tries + 1)), tries + 1))
                 }
                 _ => None,
             },

@@ -54,21 +54,32 @@ pub fn withdraw_tag(db: &Connection, user: &UserId, tag: &str) -> Result<()> {
     db.run(sql, params![tag, user]).map(drop)
 }
 
+/// How long a push waits after so many tries, unless its user has quiet hours.
+pub(super) fn pause_after(tries: u32) -> Duration {
+    if tries == 0 { GRACE } else { Duration::from_secs(4u64.pow(tries)) }
+}
+
 pub(super) fn due(db: &Connection, now: Time) -> Result<Vec<Due>> {
     let sql = format!(
-        "SELECT {}, pushes.id, notice, tries, owner_id FROM pushes JOIN push_subscriptions s ON s.id = subscription_id
-        WHERE due_at <= ? ORDER BY pushes.id LIMIT 200",
+        "SELECT {}, pushes.id, notice, tries, owner_id, due_at FROM pushes JOIN push_subscriptions s ON s.id = subscription_id
+        ORDER BY due_at, pushes.id LIMIT 200",
         subscriptions::COLUMNS
     );
-    db.all(&sql, [now], |row: &Row| {
-        Ok(Due {
+    let first = db.all(&sql, [], |row: &Row| {
+        let push = Due {
             subscription: subscriptions::parse(row)?,
             id: row.get(6)?,
             notice: row.get::<_, Json<_>>(7)?.0,
             tries: row.get(8)?,
             quiet_until: quiet::until(db, &row.get(9)?, now)?,
-        })
-    })
+        };
+        let due_at: Time = row.get(10)?;
+        let has_clock_gone_back = push.quiet_until.is_none() && due_at > now.after(pause_after(push.tries) + GRACE);
+        Ok((due_at <= now || has_clock_gone_back).then_some(push))
+    })?;
+    let mut due: Vec<_> = first.into_iter().flatten().collect();
+    due.sort_by_key(|push| push.id);
+    Ok(due)
 }
 
 pub(super) fn next_due(db: &Connection) -> Result<Option<Time>> {

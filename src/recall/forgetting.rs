@@ -5,9 +5,9 @@
 
 use std::collections::HashSet;
 
-use agent::{Agent, Error};
+use agent::{Agent, Error, run_to_end};
 use base::ids::ConversationId;
-use base::sys::{blocking, spawn};
+use base::sys::blocking;
 use conversation::event::{Body, Event, Seq};
 use conversation::log;
 use conversation::prompt;
@@ -41,9 +41,7 @@ impl Recall {
     pub async fn forget(&self, agent: &Agent, what: Forget) -> Result<Forgotten, Error> {
         let recall = self.clone();
         let agent = agent.clone();
-        // A task of its own, so that a client that hangs up can't leave it half done.
-        let task = spawn(async move { recall.forget_everywhere(&agent, what).await });
-        task.await.map_err(|_| Error::Interrupted)?
+        run_to_end(async move { recall.forget_everywhere(&agent, what).await }).await
     }
 
     async fn forget_everywhere(&self, agent: &Agent, what: Forget) -> Result<Forgotten, Error> {

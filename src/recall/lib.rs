@@ -228,7 +228,7 @@ struct EarlierCommit {
 
 /// `earlier` has the turn's other commits, the newest first.
 fn remembered(outcome: Outcome, earlier: Vec<EarlierCommit>) -> Remembered {
-    let Outcome { commit, added, changed, removed, losses: (lost, left), .. } = outcome;
+    let Outcome { commit, added, changed, removed, notes_lost: lost, notes_left: left, .. } = outcome;
     let commit = commit.unwrap_or_default();
     let count = added.len() + changed.len() + removed.len();
     let lost_earlier: u32 = earlier.iter().map(|commit| commit.lost).sum();

@@ -238,9 +238,15 @@ fn apply_reranking(best: &mut [Candidate], scores: Vec<f32>) {
     best.sort_by(|one, other| other.hit.score.total_cmp(&one.hit.score));
 }
 
+fn names_of(files: &[conversation::event::SharedFile]) -> String {
+    files.iter().map(|file| file.name()).collect::<Vec<_>>().join(", ")
+}
+
 fn said(Event { seq, body, .. }: Event) -> Option<Said> {
     let text = match body {
-        Body::Message { text, .. } => text,
+        Body::Message { text, files, .. } if files.is_empty() => text,
+        Body::Message { text, files, .. } => format!("{text}\n{}", names_of(&files)),
+        Body::Shown { files } => names_of(&files),
         Body::Reply { reply, .. } if !wake::is_nothing(&reply.text()) => reply.text(),
         _ => return None,
     };

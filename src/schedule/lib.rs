@@ -139,6 +139,29 @@ fn words(timing: &Timing, watch: Option<&Watch>, zone: &TimeZone) -> String {
 }
 
 impl ScheduleChanges {
+    /// Checks it as a new schedule, and says when it would run.
+    pub fn words(&self, agent: &Agent) -> Result<String, Invalid> {
+        Ok(self.to_new_schedule(agent, Time::now())?.words())
+    }
+
+    /// What adds a schedule with these stored parts, paused.
+    pub fn paused(text: String, timing: Timing, time_zone: String, watch: Option<Watch>) -> Self {
+        let mut when = When { tz: Some(time_zone), ..When::default() };
+        match timing {
+            Timing::Cron { expression } => when.cron = Some(expression),
+            Timing::Every { seconds, .. } => when.every = Some(format!("{seconds}s")),
+            Timing::Once { at } => when.at = Some(at.0.to_string()),
+        }
+        let mut trigger = Trigger::default();
+        match watch {
+            Some(Watch::Command { command }) => trigger.watch = Some(command),
+            Some(Watch::Mail { filter }) => trigger.on_mail = Some(filter),
+            Some(Watch::Event { seconds }) => trigger.before_event = Some(format!("{seconds}s")),
+            None => {}
+        }
+        Self { text: Some(text), when, trigger, paused: Some(true), recipient: None }
+    }
+
     fn to_new_schedule(&self, agent: &Agent, now: Time) -> Result<NewSchedule, Invalid> {
         let text = checked(self.text.as_deref().unwrap_or_default())?;
         let zone = self.when.zone(agent.time_zone())?;
@@ -336,7 +359,10 @@ impl Schedules {
     }
 
     pub async fn add(&self, agent: &Agent, new: ScheduleChanges) -> Result<Schedule, Error> {
-        self.require_connection(agent, new.trigger.watch()?.as_ref()).await?;
+        // One that is paused can wait for its connection.
+        if new.paused != Some(true) {
+            self.require_connection(agent, new.trigger.watch()?.as_ref()).await?;
+        }
         let agent = agent.clone();
         let added = self.0.store.try_write(move |db| insert::<Error>(db, &agent, new)).await?;
         self.0.changes.send_replace(());
@@ -350,6 +376,13 @@ impl Schedules {
         );
         let values = (owner.clone(), agent.cloned());
         Ok(self.0.store.read(move |db| db.all(&sql, values, parse)).await?)
+    }
+
+    /// Whether any schedule is for the user and is not paused.
+    pub async fn has_any(&self, user: &UserId) -> Result<bool, Error> {
+        let sql = "SELECT 1 FROM schedules WHERE coalesce(recipient_id, owner_id) = ? AND paused IS NULL";
+        let user = user.clone();
+        Ok(self.0.store.read(move |db| db.first(sql, [user], value::<u8>)).await?.is_some())
     }
 
     pub async fn find(&self, owner: &UserId, id: &str) -> Result<Schedule, Error> {
@@ -374,7 +407,8 @@ impl Schedules {
         if let Some(watch) = &watch {
             watch.check(text.as_ref().unwrap_or(&schedule.text), timing.as_ref().unwrap_or(&schedule.timing))?;
         }
-        if watch != schedule.watch {
+        let is_resumed = paused == Some(false) && schedule.paused.is_some();
+        if watch != schedule.watch || is_resumed {
             self.require_connection(&agent, watch.as_ref()).await?;
         }
         let write = self.0.store.write(move |db| {

@@ -92,7 +92,7 @@ impl Watch {
     }
 
     /// To follow the words for its timing.
-    pub(crate) fn words(&self) -> String {
+    pub fn words(&self) -> String {
         match self {
             Self::Command { command } => format!("if `{command}` prints something new"),
             Self::Mail { filter } if filter.is_empty() => "if there is new mail".to_owned(),

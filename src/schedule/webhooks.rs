@@ -78,6 +78,14 @@ impl Schedules {
         Ok((webhook, secret))
     }
 
+    /// Its address stays as it is.
+    pub async fn change_webhook(&self, webhook: Webhook, text: &str) -> Result<Webhook, Error> {
+        let text = checked(text)?;
+        let values = (text.clone(), webhook.id.clone());
+        self.0.store.write(move |db| db.run("UPDATE webhooks SET text = ? WHERE id = ?", values)).await?;
+        Ok(Webhook { text, ..webhook })
+    }
+
     pub async fn remove_webhook(&self, webhook: Webhook) -> Result<(), Error> {
         self.0.store.write(move |db| db.run("DELETE FROM webhooks WHERE id = ?", [webhook.id])).await?;
         Ok(())

@@ -33,13 +33,32 @@ impl Spare {
     fn try_to_adjust(&self) -> io::Result<()> {
         let space = statvfs(self.0.parent().unwrap_or(&self.0))?;
         let free = space.blocks_available() * space.fragment_size();
-        let exists = self.0.try_exists()?;
-        if exists && free < NEARLY_FULL {
+        let size = match fs::metadata(&self.0) {
+            Ok(metadata) => metadata.len(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+            Err(error) => return Err(error),
+        };
+        if size > 0 && free < NEARLY_FULL {
             tracing::warn!("the disk is full, so the room that was kept spare for the database is now in use");
             fs::remove_file(&self.0)?;
-        } else if !exists && free >= ENOUGH {
-            nix::fcntl::posix_fallocate(File::create_new(&self.0)?, 0, SIZE as i64)?;
+        } else if size < SIZE && free >= ENOUGH {
+            // An attempt that failed or was cut off may have left a file that is too short.
+            nix::fcntl::posix_fallocate(File::create(&self.0)?, 0, SIZE as i64)?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_file_from_a_failed_attempt_is_given_its_room() {
+        let folder = tempfile::tempdir().unwrap();
+        let spare = Spare::beside(&folder.path().join("ingle.db"));
+        fs::write(&spare.0, "").unwrap();
+        spare.try_to_adjust().unwrap();
+        assert_eq!(fs::metadata(&spare.0).unwrap().len(), SIZE);
     }
 }

@@ -28,11 +28,14 @@ impl Workbench<'_> {
 
     /// `inherited` is for a call that was logged before the server restarted. It is never started a second time.
     pub async fn run(&self, seq: Seq, call: &ToolCall, answer: Option<Answer>, inherited: bool) -> ToolResult {
-        let running = self.tools.conversations.calls().begin(&self.agent.machine, self.origin, self.is_unattended);
+        let command = (call.name == "bash").then(|| conversation::subject(&call.arguments));
+        let running =
+            self.tools.conversations.calls().begin(&self.agent.machine, self.origin, self.is_unattended, command);
         let output = self.dispatch(seq, call, answer, inherited).await.unwrap_or_else(Output::from);
         let Delivered { text, picture, is_error } = output.deliver(self.machines(), &self.agent.machine).await;
         let image = picture.or(lock(&running.picture).take());
-        let mut result = ToolResult { call: seq, text, is_error, image, diffs: Vec::new() };
+        let was_refused = !lock(&running.refusals).is_empty();
+        let mut result = ToolResult { call: seq, text, is_error, was_refused, image, diffs: Vec::new() };
         if matches!(call.asked_by, Asker::Model(_)) {
             excerpt::fit(&mut result.text, self.longest_result());
         }

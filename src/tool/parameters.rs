@@ -5,6 +5,7 @@
 //!
 //! - `"operand"`: by its place, although it may be left out.
 //! - `"words"`: all of the remaining words, so that they need no quotes.
+//! - `"rest"`: the same, even if some of them look like options.
 //! - `"flag"`: with a flag, although it is required.
 //! - `"input"`: with a flag, or else on standard input.
 

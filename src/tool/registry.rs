@@ -152,7 +152,7 @@ impl Registry {
         }
     }
 
-    /// For a tool whose name or schema is known only at run time.
+    /// For a tool that is not a [`HostTool`], such as one that works in the machine.
     pub fn add_tool(&mut self, tool: Tool) {
         Arc::make_mut(&mut self.tools).push(Arc::new(tool));
     }

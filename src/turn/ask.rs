@@ -8,6 +8,7 @@ use store::Time;
 
 use super::loops::{self, Intervention, LoopDetector};
 use super::step::PendingWork;
+use super::trim::{tighter_trim, weight};
 use super::{Turn, compaction, context};
 
 /// What is settled about a request before it is sent.
@@ -251,7 +252,7 @@ impl Turn {
         let recent = Compaction::since(&self.events);
         let counted = recent.iter().enumerate().rev().find_map(|(place, event)| match &event.body {
             Body::Reply { reply, .. } => {
-                Some(reply.usage.tokens() + context::weight(&recent[place + 1..], Trim::default()) as u64 / 4)
+                Some(reply.usage.tokens() + weight(&recent[place + 1..], Trim::default()) as u64 / 4)
             }
             _ => None,
         });
@@ -264,7 +265,7 @@ impl Turn {
 
     /// Replaces the trim that is being tried with a tighter one. Returns whether there was one.
     fn tighten_trim(&mut self, request: &Request) -> bool {
-        let Some(tighter) = context::tighter_trim(&self.events, request.turn_start) else { return false };
+        let Some(tighter) = tighter_trim(&self.events, request.turn_start) else { return false };
         self.events.truncate(request.logged);
         self.events.push(Event { seq: self.last_seq() + 1, at: Time::now(), body: Body::Trim(tighter) });
         self.live.now.send_modify(|now| now.draft.clear());
@@ -314,6 +315,7 @@ impl Turn {
             model,
             prompt: self.prompt(),
             window: self.window,
+            most_output: None,
             cancel: &self.stop,
             patience: self.patience(),
         };

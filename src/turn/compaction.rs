@@ -16,6 +16,7 @@ use conversation::wake::{Waker, Woken};
 use super::context;
 use super::loops::LoopDetector;
 use super::step::PendingWork;
+use super::trim::{current_trim, weight};
 
 pub const REQUEST: &str = "[Your context is about to be cleared. First save to /memory whatever should outlast this \
     conversation and is not there yet. Then reply, with no tool call, with a summary that will take the place of \
@@ -37,7 +38,7 @@ pub fn is_due(events: &[Event], tokens: u32, window: u32) -> bool {
     let saw = PendingWork::in_log(events).saw;
     let (compaction, events) = Compaction::split(events);
     let read = &events[..events.partition_point(|event| event.seq <= saw)];
-    let is_crowded = || tokens > window / 10 * 7 && context::weight(read, Trim::default()) / 4 > window as usize / 10;
+    let is_crowded = || tokens > window / 10 * 7 && weight(read, Trim::default()) / 4 > window as usize / 10;
     compaction.is_none_or(|(event, _)| event.seq <= saw) && (read.len() > MOST_EVENTS || is_crowded())
 }
 
@@ -58,7 +59,7 @@ pub fn make(events: &[Event], saw: Seq, summary: &str, window: u32) -> Compactio
     let unsettled = PendingWork::in_log(events).messages();
     let (old, recent) = Compaction::split(events);
     let mut old = old.map(|(_, old)| old.clone()).unwrap_or_default();
-    if context::current_trim(events).trim.hides_summary {
+    if current_trim(events).trim.hides_summary {
         old = old.without_the_past();
     }
     let read = &events[..events.partition_point(|event| event.seq <= saw)];

@@ -63,6 +63,9 @@ impl Turn {
         if let Some(closing) = closing {
             self.turns.tools.points.after_turn(&self.agent, closing);
         }
+        if outcome == Outcome::Done {
+            self.ask_for_title();
+        }
         self.failures = ModelFailures::default();
         self.was_interrupted = false;
         Ok(())

@@ -32,7 +32,14 @@ pub fn user_call(message: Seq) -> Body {
 }
 
 pub fn result(call: Seq, text: &str) -> Body {
-    Body::ToolResult(ToolResult { call, text: text.to_owned(), is_error: false, image: None, diffs: Vec::new() })
+    Body::ToolResult(ToolResult {
+        call,
+        text: text.to_owned(),
+        is_error: false,
+        was_refused: false,
+        image: None,
+        diffs: Vec::new(),
+    })
 }
 
 pub fn end(settles: &[Seq]) -> Body {

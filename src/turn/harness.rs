@@ -72,7 +72,7 @@ pub(super) struct HarnessTurn<'a> {
 impl Turn {
     pub(super) async fn ask_harness(&mut self) -> Result<(), Error> {
         let _running =
-            self.turns.tools.conversations.calls().begin(&self.agent.machine, &self.origin(), self.is_unattended);
+            self.turns.tools.conversations.calls().begin(&self.agent.machine, &self.origin(), self.is_unattended, None);
         let Some(mut harness) = self.harness_turn().await? else { return Ok(()) };
         let outcome = harness.run().await;
         let Some(reason) = harness.conclude(outcome).await? else { return Ok(()) };

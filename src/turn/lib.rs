@@ -22,6 +22,8 @@ mod recovery;
 mod run;
 mod runners;
 mod step;
+mod title;
+mod trim;
 mod write;
 
 use std::sync::{Arc, Mutex};
@@ -38,6 +40,7 @@ use tokio::sync::mpsc;
 use tool::Tools;
 
 use self::acp::Harnesses;
+pub use self::recovery::LastEnd;
 use self::run::Turn;
 
 /// The timeouts of a turn.
@@ -77,9 +80,13 @@ impl std::ops::Deref for Turns {
 
 impl Turns {
     /// Starts to follow `signals`, and resumes the turns that were under way when the server last stopped.
-    pub async fn open(parts: Parts, signals: mpsc::UnboundedReceiver<Signal>) -> Result<Self, Error> {
+    pub async fn open(
+        parts: Parts,
+        signals: mpsc::UnboundedReceiver<Signal>,
+        last_end: LastEnd,
+    ) -> Result<Self, Error> {
         let turns = Self { parts: Arc::new(parts), runners: Arc::default() };
-        turns.recover().await?;
+        turns.recover(last_end).await?;
         turns.background.spawn(turns.clone().follow(signals));
         Ok(turns)
     }
@@ -87,6 +94,5 @@ impl Turns {
     /// Drops every turn where it stands, and ends every stream.
     pub async fn close(&self) {
         self.background.close().await;
-        self.mark_orderly_stop().await;
     }
 }

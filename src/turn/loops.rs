@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use conversation::Question;
 use conversation::event::{Body, Compaction, Event, Seq};
+use conversation::steps::without_description;
 use conversation::wake::{Waker, Woken};
 use model::Part;
 
@@ -39,7 +40,7 @@ pub struct LoopDetector<'a> {
 
 struct Step<'a> {
     /// Each call's name and arguments.
-    calls: Vec<(&'a str, &'a str)>,
+    calls: Vec<(&'a str, String)>,
     /// The text of each result, in the order of `calls`.
     results: Vec<&'a str>,
 }
@@ -48,7 +49,7 @@ struct Step<'a> {
 /// once. Returns how often the most repeated was made, if any was removed.
 pub fn remove_repeated_calls(parts: &mut Vec<Part>) -> Option<usize> {
     let key = |part: &Part| match part {
-        Part::Call(call) => Some((call.name.clone(), call.arguments.clone())),
+        Part::Call(call) => Some((call.name.clone(), without_description(&call.arguments))),
         _ => None,
     };
     let mut counts = HashMap::<_, usize>::new();
@@ -99,7 +100,7 @@ impl<'a> LoopDetector<'a> {
                     detector.steps += 1;
                     call_indexes.clear();
                     let calls: Vec<_> =
-                        reply.calls().map(|call| (call.name.as_str(), call.arguments.as_str())).collect();
+                        reply.calls().map(|call| (call.name.as_str(), without_description(&call.arguments))).collect();
                     let results = vec![""; calls.len()];
                     detector.later.push(Step { calls, results });
                 }

@@ -78,7 +78,16 @@ impl Turn {
                 // The user may have chosen another model meanwhile.
                 self.catch_up().await
             }
-            (error, _) => self.end(Outcome::Failed, asked, Some(error.to_string())).await,
+            (error, _) => self.end(Outcome::Failed, asked, Some(self.with_partial_reply(&error))).await,
+        }
+    }
+
+    /// A reply that broke off is no event, so the error keeps what the user has seen of it.
+    fn with_partial_reply(&self, error: &model::Error) -> String {
+        const LONGEST: usize = 8000;
+        match self.live.now.borrow().draft.text.trim() {
+            "" => error.to_string(),
+            written => format!("{error}\nIt had written this much:\n\n{}", base::text::start_of(written, LONGEST)),
         }
     }
 

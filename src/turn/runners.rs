@@ -84,7 +84,10 @@ impl Turns {
                 Err(_) => {
                     tracing::error!("the turn panicked");
                     let id = id.clone();
-                    let _ = self.store.write(move |db| suspicion::suspect(db, &id)).await;
+                    let _ = self
+                        .store
+                        .write(move |db| suspicion::suspect(db, &id, suspicion::CRASH, suspicion::TOO_MUCH))
+                        .await;
                     true
                 }
             };

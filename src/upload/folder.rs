@@ -1,7 +1,7 @@
 //! Packing a folder on this computer as the zip file that a server reads.
 
 use std::fs::{self, DirEntry, File};
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, BufWriter, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -14,6 +14,8 @@ use super::{Refused, is_system_file};
 pub enum Choice {
     Send,
     PassOver,
+    /// An empty file takes its place, so that the server can say that it was left out.
+    SendName,
     Refuse(&'static str),
 }
 
@@ -51,8 +53,10 @@ pub fn pack(top: &Path, most_bytes: u64, choose: impl Fn(&str, u64) -> Choice) -
         };
         match choose(path, if about.is_file() { about.len() } else { 0 }) {
             Choice::PassOver => passed_over.push(path.to_owned()),
+            Choice::SendName => zip.start_file(path, options)?,
             Choice::Refuse(why) => refused.push(Refused::new(path, why)),
             Choice::Send if about.is_dir() => match entries_of(&place) {
+                Ok(entries) if entries.is_empty() => zip.add_directory(path, options)?,
                 Ok(entries) => waiting.extend(entries),
                 Err(error) => refused.push(Refused::new(path, error)),
             },
@@ -65,14 +69,15 @@ pub fn pack(top: &Path, most_bytes: u64, choose: impl Fn(&str, u64) -> Choice) -
                 if bytes > most_bytes {
                     return Err(io::Error::other(format!("it is over {} MiB. Give it in parts", most_bytes >> 20)));
                 }
-                let mut content = Vec::new();
-                if let Err(error) = File::open(&place).and_then(|file| file.take(most_bytes).read_to_end(&mut content))
-                {
-                    refused.push(Refused::new(path, error));
-                    continue;
-                }
+                let file = match File::open(&place) {
+                    Ok(file) => file,
+                    Err(error) => {
+                        refused.push(Refused::new(path, error));
+                        continue;
+                    }
+                };
                 zip.start_file(path, options.unix_permissions(about.permissions().mode()))?;
-                zip.write_all(&content)?;
+                io::copy(&mut file.take(most_bytes), &mut zip)?;
                 count += 1;
             }
             Choice::Send => refused.push(Refused::new(path, "it is not a plain file")),

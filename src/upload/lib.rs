@@ -7,8 +7,8 @@ pub mod folder;
 #[path = "../../tests/support/zip.rs"]
 mod test_zip;
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Cursor, Read, Seek, Write};
 use std::path::Path;
 
@@ -141,6 +141,8 @@ pub enum ReadError {
 pub struct Archive<'a> {
     /// By path. A path can still have `..` or a control character in it.
     pub files: BTreeMap<String, Packed>,
+    /// Those that have an entry of their own, as an empty one must. Each ends with a slash.
+    pub folders: BTreeSet<String>,
     pub refused: Vec<Refused>,
     zips: Vec<ZipArchive<Box<dyn Source + 'a>>>,
     most_bytes: u64,
@@ -153,8 +155,14 @@ impl<'a> Archive<'a> {
         let zip = ZipArchive::new(Box::new(source) as Box<dyn Source>).map_err(|error| {
             Invalid(format!("the zip file can't be read ({error}). If it was cut short, download or make it again"))
         })?;
-        let mut archive =
-            Self { files: BTreeMap::new(), refused: Vec::new(), zips: Vec::new(), most_bytes, unpacked_bytes: 0 };
+        let mut archive = Self {
+            files: BTreeMap::new(),
+            folders: BTreeSet::new(),
+            refused: Vec::new(),
+            zips: Vec::new(),
+            most_bytes,
+            unpacked_bytes: 0,
+        };
         archive.add(zip, "", 1)?;
         Ok(archive)
     }
@@ -236,7 +244,11 @@ impl<'a> Archive<'a> {
             let damaged = |error| Invalid(format!("the zip file can't be read ({error})"));
             let entry = zip.by_index_data(index).map_err(damaged)?;
             let path = usual_path(&format!("{folder}/{}", entry.name().map_err(damaged)?));
-            if entry.is_dir() || path.split('/').any(is_system_file) {
+            if path.split('/').any(is_system_file) {
+                continue;
+            }
+            if entry.is_dir() {
+                self.folders.insert(path + "/");
                 continue;
             }
             let file = Packed {
@@ -261,7 +273,7 @@ impl<'a> Archive<'a> {
         Ok(())
     }
 
-    fn unpack(&mut self, file: Packed, largest: u64, output: &mut impl Write) -> Result<(), ReadError> {
+    pub fn unpack(&mut self, file: Packed, largest: u64, output: &mut impl Write) -> Result<(), ReadError> {
         if file.size > largest {
             return Err(ReadError::TooLarge);
         }

@@ -76,8 +76,9 @@ impl Jail {
         let script = format!(
             "mkdir -p {0}/channel && cd {0} && ln {1}/root.squashfs image && ln {1}/vmlinux {1}/modules.cpio . &&
             cp {3}/system.ext4 system && cp {3}/data.ext4 data && cp {2}/notes.ext4 notes &&
+            cp {2}/skills.squashfs skills &&
             find {2} -name 'snapshot.*' -exec cp {{}} channel/ ';' &&
-            chown -R {JAILED_ID} channel system data notes && sync",
+            chown -R {JAILED_ID} channel system data notes skills && sync",
             root.display(),
             image.display(),
             server.machine_folder().await.display(),

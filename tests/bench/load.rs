@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, interval_at, sleep};
 
 use crate::support::model::{Model, Step, bash, say};
+use crate::support::notes::put;
+use crate::support::telegram::Telegram;
 use crate::support::{Server, until};
 
 const USERS: usize = 10;
@@ -23,6 +25,8 @@ const FOLLOWERS: usize = 5;
 
 /// Before the next agent takes over. In half an hour, that gets round to them all.
 const TURNS_EACH: usize = 5;
+
+const PAPERS: &str = "What is among my papers?";
 
 const PAGE_EVERY: Duration = Duration::from_millis(500);
 const PAGES: [&str; 8] = [
@@ -138,6 +142,30 @@ impl<'a> Person<'a> {
     }
 }
 
+/// One more person, whose agent reads a connected folder whenever they write to it on Telegram.
+async fn chat_on_telegram(server: &Server, telegram: &Telegram) {
+    const ACCOUNT: i64 = 101;
+    let (bot, papers) = (telegram.new_bot("home_bot").await, tempfile::tempdir().unwrap());
+    put(papers.path(), "will.txt", "All to the harbour");
+    server.cli(&["user", "add", "sam"]).await.ok();
+    server.expect(Method::PUT, "/providers/test/grants/sam", Value::Null).await;
+    server.cli_as("sam", &["agent", "create", "clerk", "--model", "test/scripted"]).await.ok();
+    server
+        .post("/connections", json!({"name": "papers", "kind": "folder", "path": papers.path(), "owner": "sam"}))
+        .await;
+    server.cli_as("sam", &["connection", "grant", "papers", "clerk"]).await.ok();
+    crate::support::run(&mut server.command(&["--as", "sam", "channel", "add", "telegram"]), bot.token.as_bytes())
+        .await
+        .ok();
+    let paired = server.cli_as("sam", &["channel", "pair", "home_bot", "--json"]).await.json();
+    bot.say(ACCOUNT, &format!("/start {}", paired["link"]["url"].as_str().unwrap().rsplit('=').next().unwrap())).await;
+    for round in 1.. {
+        sleep(Duration::from_secs(5)).await;
+        bot.say(ACCOUNT, PAPERS).await;
+        until("it has answered", async || bot.count_with(ACCOUNT, "will.txt is there").await == round).await;
+    }
+}
+
 async fn answer(request: RequestBuilder) -> reqwest::Response {
     let response = request.send().await.unwrap();
     let (status, url) = (response.status(), response.url().clone());
@@ -149,6 +177,16 @@ async fn answer(request: RequestBuilder) -> reqwest::Response {
 fn think(model: &Model) {
     let words = "The tide is in, and two boats have left the harbour. ".repeat(20);
     model.improvise(move |heard| {
+        // The timeline is condensed after each hour.
+        if heard.last.contains("The period: ") {
+            return say("Boats came and went.");
+        }
+        if heard.last.contains(PAPERS) && !heard.asks_for_a_summary() {
+            return bash("tools folder list");
+        }
+        if heard.has_results && heard.last.contains("will.txt") {
+            return say("will.txt is there.");
+        }
         let command = "seq 200 | tee -a log.txt && date +%N >>/memory/boats.md && echo Logged.";
         assert!(!heard.has_results || heard.last.contains("Logged."), "{}", heard.last);
         let step = if heard.has_results || heard.asks_for_a_summary() { say("") } else { bash(command) };
@@ -176,7 +214,10 @@ fn vitals(server: &Server) -> String {
 }
 
 pub async fn run(minutes: usize) {
-    let (mut server, model, tally) = (Server::start().await, Model::start().await, Tally::default());
+    let (mut server, model, tally) = (Server::new(), Model::start().await, Tally::default());
+    let telegram = Telegram::start().await;
+    server.variables.push(("INGLE_TELEGRAM_API", telegram.url.clone()));
+    server.serve().await;
     server.add_provider("test", "anthropic", &model).await;
     server.cli(&["price", "free", "test/scripted"]).await.ok();
     think(&model);
@@ -194,6 +235,7 @@ pub async fn run(minutes: usize) {
     };
     tokio::select! {
         () = watch => {}
+        () = chat_on_telegram(&server, &telegram) => unreachable!(),
         _ = join_all(people.iter().map(Person::live)) => unreachable!(),
     }
     println!(
@@ -205,6 +247,7 @@ pub async fn run(minutes: usize) {
     percentiles("every page", pages.values().flatten().copied().collect());
     pages.into_iter().for_each(|(page, times)| percentiles(page, times));
 
+    server.cli_as("sam", &["machine", "stop", "clerk"]).await.ok();
     until("every machine is asleep", async || server.descendants().len() == 1).await;
     println!("asleep: {}", vitals(&server));
     drop(people);

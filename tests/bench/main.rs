@@ -12,7 +12,9 @@ mod firecracker;
 mod gateway;
 mod load;
 mod memory;
+mod peers;
 mod recall;
+mod sizes;
 mod undo;
 
 use std::os::unix::fs::MetadataExt;
@@ -30,17 +32,18 @@ use support::model::{Model, Step, bash, say};
 const STARTS: usize = 21;
 const TURNS: usize = 101;
 const CYCLES: usize = 200;
-const SLEEPERS: usize = 100;
+const SLEEPERS: usize = 1000;
 
 /// A number after a part's name is its size. These are the usual ones, and then ten times those.
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 14] = [
     "main",
     "notes=10000",
     "browser",
     "desktop",
     "gateway",
+    "sizes",
     "endless=5000",
-    "load=30",
+    "load=60",
     "undo=500",
     "recall",
     "meaning=10000",
@@ -63,6 +66,7 @@ async fn main() {
         // The gateway's part leaves its thread in a network namespace, which has a loopback like any other.
         match part.split_once('=').map_or((part, 0), |(name, size)| (name, size.parse().unwrap())) {
             ("main", _) => main_path().await,
+            ("peers", _) => peers::run().await,
             ("recall", _) => recall::quality().await,
             ("locomo", _) => recall::locomo().await,
             ("meaning", notes) => recall::speed(notes).await,
@@ -70,6 +74,7 @@ async fn main() {
             ("browser", _) => browser::run().await,
             ("desktop", _) => desktop::run().await,
             ("gateway", _) => gateway::run().await,
+            ("sizes", _) => sizes::run().await,
             ("endless", turns) => endless::run(turns).await,
             ("load", minutes) => load::run(minutes).await,
             ("undo", points) => undo::run(points).await,
@@ -119,6 +124,8 @@ async fn starts(server: &mut Server) {
     let mut times = Vec::new();
     for _ in 0..STARTS {
         server.signal(Signal::SIGTERM).await;
+        // The kernel unmounts the last server's pool a moment after it has gone, which is no part of a start.
+        support::internet::on_host(&format!("flock {}/disks.img true", server.data.display()));
         let start = Instant::now();
         server.serve().await;
         server.anonymous(Method::GET, "/healthz").send().await.unwrap().error_for_status().unwrap();

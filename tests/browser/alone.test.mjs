@@ -8,6 +8,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import test from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { bash, setUpAgent } from "./harness.mjs";
 import { until } from "./wait.mjs";
 
@@ -17,7 +18,7 @@ test("a schedule is made in the form, run by hand, paused and edited, and a webh
   await tap("Schedules");
   await tap("New schedule");
   await page.getByLabel("Task").fill("Check the weather, and tell me if I need an umbrella.");
-  await page.getByLabel("Cron", { exact: true }).check();
+  await page.getByLabel("Other", { exact: true }).check();
   await page.getByLabel("Cron expression").fill("0 7 * *");
   await see("It has five fields");
   await page.getByLabel("On days").check();
@@ -45,18 +46,18 @@ test("a schedule is made in the form, run by hand, paused and edited, and a webh
   await tap("Resume");
   await see("Next:");
 
-  await page.getByText("Add a webhook").tap();
+  await tapOn(page.getByText("Add a webhook"));
   await page.getByLabel("What to do with each call").fill("If the build failed, find out why.");
   await tap("Add the webhook");
   await look("webhook");
   await model.script({ text: "A test is failing." });
-  assert.equal((await fetch(await page.locator("pre").textContent(), { method: "POST", body: "<b>red</b>" })).status, 202);
+  assert.equal((await fetch(await page.locator("pre").first().textContent(), { method: "POST", body: "<b>red</b>" })).status, 202);
   await tap("Done");
   await look("schedules");
   await page.goto(`${server.origin}/agents/Ada`);
   await look("agent-with-routines");
   await tap("If the build failed");
-  await page.locator(".woken summary").tap();
+  await tapOn(page.locator(".woken summary"));
   await see("<b>red</b>");
   await look("webhook-run");
 });
@@ -68,14 +69,14 @@ test("an outage is counted down, a budget pauses the turn, and a sub-task's ques
   await tap("Budget and limits");
   await page.getByLabel("Dollars a day").fill("0");
   await tap("Save");
-  await see("What it may do");
+  await see("Set its limits");
   await page.goto(`${server.origin}/agents/Ada`);
   await send("Plan the trip");
   await see("has paused at a budget");
   await look("budget-pause");
 
   await model.script({ refusal: [529, "Overloaded"], retry_after_ms: 20_000 });
-  await page.getByRole("button", { name: /^Allow \$0.0\d+ more today/ }).tap();
+  await tapOn(page.getByRole("button", { name: /^Allow \$0.0\d+ more today/ }));
   const seconds = async () => Number((await page.locator("#activity").textContent()).match(/again in (\d+) s/)?.[1]);
   await until("it counts down", async () => (await seconds()) < 19);
   await tap("Stop");
@@ -106,7 +107,7 @@ test("a skill is uploaded, reviewed and enabled, and an MCP server's tools are g
   const { page, server, tap, see, look } = await setUpAgent(t);
   await tap("Settings");
   await tap("Skills");
-  await page.getByText("Add a skill").tap();
+  await tapOn(page.getByText("Add a skill"));
   const skill = "---\nname: tides\ndescription: Look up the tides for a harbour.\n---\nUse the <b>official</b> tables.\u{e0041}\n";
   await page.getByLabel("Upload a zip file").setInputFiles({ name: "SKILL.md", mimeType: "text/markdown", buffer: Buffer.from(skill) });
   await see("<b>official</b> tables.\\u{e0041}");
@@ -122,7 +123,7 @@ test("a skill is uploaded, reviewed and enabled, and an MCP server's tools are g
     mkdirSync(join(folder, name));
     writeFileSync(join(folder, name, "SKILL.md"), text);
   }
-  await page.getByText("Add a skill").tap();
+  await tapOn(page.getByText("Add a skill"));
   await page.getByLabel("Or a folder of skills").setInputFiles(folder);
   await see("empty/SKILL.md was left out");
   await see("moon-phases");
@@ -159,7 +160,7 @@ test("a skill is uploaded, reviewed and enabled, and an MCP server's tools are g
   t.after(() => locked.close());
   await once(locked, "listening");
   server.cli(["egress", "allow", "Ada", "shop.lan:80", "--to", `127.0.0.1:${locked.address().port}`]);
-  await page.getByText("Add or replace a server").tap();
+  await tapOn(page.getByText("Add or replace a server"));
   await page.getByLabel("Name").fill("shop");
   await page.getByLabel("Address, or command").fill("http://shop.lan/mcp");
   await tap("Connect");

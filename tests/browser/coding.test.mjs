@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import test from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { KEY, setUp, setUpAgent } from "./harness.mjs";
 
 /** What npm needs in order to reach its registry from this host. */
@@ -16,13 +17,13 @@ test("a harness is added, given an agent, asked for its commands, and allowed an
   server.cli(["provider", "add", "test", "--kind", "openai-chat", "--base-url", `${model.url}/v1`], KEY);
   await signIn();
   await page.goto(`${server.origin}/account`);
-  await page.getByText("Claude Code, Codex and opencode").tap();
+  await tapOn(page.getByText("Coding programs"));
   await see("It can't use a subscription");
-  await page.getByText("Add another ACP program").tap();
+  await tapOn(page.getByText("Add another ACP program"));
   await page.getByLabel("Name").fill("tiny");
   const install = async (recipe) => {
     await page.getByLabel("Recipe").fill(recipe);
-    await page.getByRole("button", { name: "Install" }).last().tap();
+    await tapOn(page.getByRole("button", { name: "Install" }).last());
   };
   await install("title = 1");
   await see("The recipe is not valid");
@@ -31,7 +32,7 @@ test("a harness is added, given an agent, asked for its commands, and allowed an
   await look("harnesses");
 
   await tap("Create an agent with it");
-  await page.getByText("Start from a git repository").tap();
+  await tapOn(page.getByText("Start from a git repository"));
   await look("new-agent-with-harness");
   await tap("Create");
   const send = async (text) => {
@@ -41,13 +42,13 @@ test("a harness is added, given an agent, asked for its commands, and allowed an
   await send("work");
   await see("Noted, -32601.");
   await see("Read the <notes>");
-  await page.locator(".tool summary").tap();
+  await tapOn(page.locator(".tool summary"));
   await page.locator(".tool ins", { hasText: "Likes oolong." }).waitFor();
   await page.reload();
   await page.getByRole("textbox", { name: "Message" }).fill("/r");
-  await page.locator(".tool summary").tap();
+  await tapOn(page.locator(".tool summary"));
   await look("harness-turn");
-  await page.getByRole("button", { name: "/run" }).tap();
+  await tapOn(page.getByRole("button", { name: "/run" }));
   assert.equal(await page.getByRole("textbox", { name: "Message" }).inputValue(), "/run ");
 
   await send("edit");
@@ -117,7 +118,7 @@ test("a preview has WebSockets, and its page can neither act as the user nor put
   }, server.origin);
   assert.deepEqual(outcome, { heard: "hi", cookies: "", read: false, opener: null, isApart: true });
   await page.goto(`${server.origin}/agents/Ada`);
-  await see("What shall I do?");
+  await see("Hello, I’m");
 
   // It crowds the cookie out, and sets one for an account of its own, while a form is open in Ingle.
   server.cli(["user", "add", "eve"]);

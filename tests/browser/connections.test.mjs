@@ -1,43 +1,13 @@
 import assert from "node:assert/strict";
-import { execFileSync, spawn } from "node:child_process";
-import { once } from "node:events";
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { execFileSync } from "node:child_process";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { bash, setUpAgent } from "./harness.mjs";
+import { OFFSET, PASSWORD, scratchFolder, startProvider } from "./provider.mjs";
 import { until } from "./wait.mjs";
-
-const PASSWORD = "an app password";
-
-/** Its ports are below those that the system hands out. */
-const OFFSET = 21_000;
-
-function scratchFolder(t) {
-  const folder = mkdtempSync(join(tmpdir(), "ingle-"));
-  t.after(() => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
-  return folder;
-}
-
-/** With one mail in the inbox, and one event in March 2037. */
-async function startProvider(t, offset = OFFSET) {
-  const folder = scratchFolder(t);
-  writeFileSync(join(folder, "password"), PASSWORD);
-  const child = spawn(join(import.meta.dirname, "../support/provider"), [folder, "127.0.0.1", offset], { stdio: ["pipe", "pipe", "inherit"] });
-  t.after(() => child.stdin.end());
-  await once(child.stdout, "data");
-  writeFileSync(join(folder, "mail/me/new/1"), "From: Jo <jo@example.com>\nTo: me@example.com\nSubject: Dinner on Friday\nMessage-ID: <a@example.com>\n\nCan you come?\n");
-  const dav = async (method, path, body) => {
-    const headers = { authorization: `Basic ${btoa(`me@example.com:${PASSWORD}`)}` };
-    assert.ok((await fetch(`http://127.0.0.1:${offset + 5232}/me@example.com/${path}`, { method, headers, body })).ok);
-  };
-  await dav("MKCALENDAR", "Home/");
-  await dav("PUT", "Home/a.ics", "BEGIN:VCALENDAR\nVERSION:2.0\nBEGIN:VEVENT\nUID:a\nSUMMARY:Dentist\nDTSTART:20370302T090000Z\nDURATION:PT1H\nEND:VEVENT\nEND:VCALENDAR\n");
-  const inbox = join(folder, "mail/jo/new");
-  const received = () => readdirSync(inbox).map((name) => readFileSync(join(inbox, name), "utf8"));
-  return { received };
-}
 
 test("mail and a calendar are connected, a briefing is set for 07:30, and a reply is edited and sent", async (t) => {
   const { page, server, model, look, tap, see, send, reaches } = await setUpAgent(t);
@@ -54,7 +24,7 @@ test("mail and a calendar are connected, a briefing is set for 07:30, and a repl
   await page.getByLabel("Mail address").fill("me@example.com");
   await page.getByLabel("Password").fill("a wrong password");
   await look("connect-mail");
-  await page.getByText("Servers, and the name").tap();
+  await tapOn(page.getByText("Servers, and the name"));
   await page.getByLabel("IMAP server").fill(`127.0.0.1:${OFFSET + 143}`);
   await page.getByLabel("SMTP server").fill(`127.0.0.1:${OFFSET + 587}`);
   await tap("Connect");
@@ -115,7 +85,7 @@ test("an agent is given a mailbox, and an address is paired with it", async (t) 
   const servers = ["--imap", `imap://127.0.0.1:${OFFSET + 1143}`, "--smtp", `smtp://127.0.0.1:${OFFSET + 1587}`];
   server.cli(["connection", "add", "own", "--kind", "mail", "--address", "me@example.com", ...servers], PASSWORD);
   await page.goto(`${server.origin}/channels`);
-  await page.getByText("Give an agent a mailbox").tap();
+  await tapOn(page.getByText("Give an agent a mailbox"));
   await tap("Give it the mailbox");
   await page.getByLabel("address that you write from").fill("jo@example.com");
   await tap("Pair it");
@@ -144,7 +114,7 @@ test("a change to a folder's file is shown as a diff, and is brought back", asyn
   await send("Tea, not milk");
   await see("wants to replace a file");
   await look("approval-file");
-  await page.locator(".approval .primary").tap();
+  await tapOn(page.locator(".approval .primary"));
   await see("Changed.");
   assert.equal(readFileSync(join(vault, "list.md"), "utf8"), "tea\nbread\n");
   await page.goto(`${server.origin}/connections/Folder`);

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { bash, setUp, setUpAgent } from "./harness.mjs";
 
 test("an admin sees who costs what, stops a machine, backs up, and disables and deletes a member", async (t) => {
@@ -23,7 +24,7 @@ test("an admin sees who costs what, stops a machine, backs up, and disables and 
   await look("console");
 
   await visit("Machines");
-  await page.locator(".machine", { hasText: "Ada" }).getByRole("button", { name: "Stop" }).tap();
+  await tapOn(page.locator(".machine", { hasText: "Ada" }).getByRole("button", { name: "Stop" }));
   await page.locator(".machine", { hasText: "Ada" }).getByText("Off").waitFor();
   await look("console-machines");
   await visit("Usage");
@@ -46,9 +47,9 @@ test("an admin sees who costs what, stops a machine, backs up, and disables and 
   await look("console-data");
 
   await visit("People");
-  await page.locator("summary", { hasText: "Alice" }).tap();
+  await tapOn(page.locator("summary", { hasText: "Alice" }));
   await tap("Disable");
-  await page.locator("summary", { hasText: "Disabled" }).tap();
+  await tapOn(page.locator("summary", { hasText: "Disabled" }));
   await look("console-people");
   await tap("Delete");
   await page.getByText("Alice").first().waitFor({ state: "detached" });

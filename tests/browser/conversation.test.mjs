@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { bash, setUpAgent } from "./harness.mjs";
 
 const HOSTILE = `<img src=x onerror="document.title='run'"><script>document.title='run'</script></pre></details>`;
@@ -46,7 +47,7 @@ test("an image that the agent read is shown from Ingle's own store", async (t) =
   await model.script({ calls: [["read", '{"path": "shot.png"}']] }, { text: "A page." });
   await send("Look");
   await reaches("idle");
-  await page.locator(".tool summary").tap();
+  await tapOn(page.locator(".tool summary"));
   await page.waitForFunction(() => document.querySelector(".tool img").naturalHeight === 1568);
 });
 

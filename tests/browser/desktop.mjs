@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { setUpAgent } from "./harness.mjs";
 import { until } from "./wait.mjs";
 
@@ -17,7 +18,7 @@ test("an agent is rebuilt with a desktop, which the user watches, zooms, drives 
   await see("before-rebuild");
   await page.goto(`${server.origin}/agents/Ada`);
   await look("agent-with-a-desktop");
-  await page.getByText("Watch it, or take control").tap();
+  await tapOn(page.getByText("Watch it, or take control"));
   await page.getByText("Starting the desktop").waitFor({ state: "hidden" });
   sh("tools desktop open mousepad list.txt; tools desktop type 'Milk'");
   await look("desktop-watched");

@@ -1,15 +1,15 @@
 // One browser with its own storage, and what a test does with it.
 
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
-
-import axe from "axe-core";
 
 import { PATIENCE_MS, until } from "./wait.mjs";
 
 const SMALL = { width: 360, height: 640 };
 const PHONE = { width: 390, height: 844 };
 const DESKTOP = { width: 1280, height: 800 };
+const AXE = readFileSync(new URL(import.meta.resolve("axe-core/axe.min.js")), "utf8");
 
 /** Runs in the page. A link inside a sentence is exempt from the size of a target. */
 function layoutFaults() {
@@ -22,11 +22,42 @@ function layoutFaults() {
   return [...wide.map((part) => `scrolls sideways: ${start(part)}`), ...targets.map((target) => `too small to tap: ${start(target)}`)];
 }
 
+/** Runs in the page. Describing the checks that have passed would take axe longer than making them. */
+async function accessibilityFaults() {
+  const { violations } = await window.axe.run({ preload: false, resultTypes: ["violations"], selectors: false });
+  return violations.filter(({ impact }) => impact === "serious" || impact === "critical").map(({ id, nodes }) => `${id} at ${nodes[0].html}`);
+}
+
+/** Runs in each page as it starts. */
+function noticeLeaving() {
+  window.navigation?.addEventListener("navigate", (event) => (window.isLeaving = !event.destination.sameDocument && event.downloadRequest === null));
+  window.navigation?.addEventListener("navigateerror", () => (window.isLeaving = false));
+}
+
+/** Waits until a page has run its scripts, and is not about to be replaced. */
+export function settle(page) {
+  async function isSettled() {
+    // A form leaves a moment after it is sent. Where scripts are turned off, no timer ever runs.
+    if (matchMedia("(scripting: enabled)").matches) await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+    return !window.isLeaving && document.readyState === "complete";
+  }
+  return until("the page has arrived", () => page.evaluate(isSettled).catch((error) => assert.match(error.message, /navigation|garbage collected/)));
+}
+
+/** Playwright's own `tap` waits neither for a page's scripts, nor for the page that a link or a plain form leads to. */
+export async function tapOn(target) {
+  await target.waitFor();
+  await settle(target.page());
+  await target.tap();
+  await settle(target.page());
+}
+
 export async function openDevice(browser, server, options = {}) {
-  const context = await browser.newContext({ viewport: PHONE, deviceScaleFactor: 2, isMobile: true, hasTouch: true, ...options });
+  const context = await browser.newContext({ viewport: PHONE, deviceScaleFactor: 2, isMobile: true, hasTouch: true, locale: "en-GB", ...options });
+  context.setDefaultTimeout(PATIENCE_MS);
   const page = await context.newPage();
-  page.setDefaultTimeout(PATIENCE_MS);
-  await page.addInitScript(() => window.navigation?.addEventListener("navigate", (event) => (window.isLeaving = !event.destination.sameDocument && event.downloadRequest === null)));
+  await page.addInitScript(noticeLeaving);
+  const devtools = await context.newCDPSession(page);
 
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.stack));
@@ -40,9 +71,9 @@ export async function openDevice(browser, server, options = {}) {
   /** Checks what must hold on every screen, at each size. */
   async function look(name) {
     const folder = process.env.INGLE_SCREENSHOTS;
-    const hasArrived = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(() => resolve(!window.isLeaving && document.readyState === "complete"))));
-    await until("the page has arrived", () => page.evaluate(hasArrived).catch((error) => assert.match(error.message, /navigation/)));
-    await page.evaluate(axe.source);
+    await settle(page);
+    // Unlike `page.evaluate`, this lets the browser compile it once for all pages.
+    await devtools.send("Runtime.evaluate", { expression: AXE });
     for (const size of [SMALL, DESKTOP, PHONE]) {
       await page.setViewportSize(size);
       await page.evaluate(() => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve))));
@@ -52,9 +83,8 @@ export async function openDevice(browser, server, options = {}) {
         await page.emulateMedia({ colorScheme });
         if (folder) await page.screenshot({ path: join(folder, `${name}-${size.width}-${colorScheme}.png`), scale: size === PHONE ? "device" : "css" });
         if (size !== (colorScheme === "dark" ? PHONE : DESKTOP)) continue;
-        const { violations } = await page.evaluate(() => window.axe.run({ preload: false }));
-        const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-        assert.deepEqual(serious.map(({ id, nodes }) => `${name}, ${colorScheme}: ${id} at ${nodes[0].html}`), []);
+        const found = await page.evaluate(accessibilityFaults);
+        assert.deepEqual(found.map((fault) => `${name}, ${colorScheme}: ${fault}`), []);
       }
     }
     assert.deepEqual(faults, []);
@@ -62,14 +92,14 @@ export async function openDevice(browser, server, options = {}) {
 
   /** A link may have more words than its name, but for the pencil beside each message. */
   const links = (name) => page.getByRole("link", { name }).and(page.locator(":not(.said > a)"));
-  const tap = (name) => page.getByRole("button", { name, exact: true }).or(links(name)).first().tap();
+  const tap = (name) => tapOn(page.getByRole("button", { name, exact: true }).or(links(name)).first());
   const see = (text) => page.getByText(text).filter({ visible: true }).first().waitFor();
   const reaches = (state) => page.locator(`#chat[data-state=${state}]`).waitFor();
 
   /** Through the menu of a conversation. */
   async function choose(name) {
-    await page.locator(".menu summary").tap();
-    await page.locator(".menu").getByRole("link", { name }).tap();
+    await tapOn(page.locator(".menu summary"));
+    await tapOn(page.locator(".menu").getByRole("link", { name }));
   }
 
   async function signIn(origin = server.origin, ...user) {

@@ -18,7 +18,7 @@ const MIXED = (number) =>
   [`## Part ${number}`, `${words(40)} **${words(5)}** ${words(25, 3)}.`, `- ${words(5)}\n- ${words(5, 1)}`, `| a | b |\n| - | - |\n| ${words(2)} | ${words(2)} |`, `\`\`\`\n${words(12)}\n\`\`\``].join("\n\n");
 
 test("the first load", async (t) => {
-  const { server, another } = await setUpAgent(t);
+  const { server, another } = await setUpAgent(t, { wholeBrowser: true });
   let bytes = 0;
   const meter = createServer((near) => {
     const far = connect(new URL(server.origin).port, "127.0.0.1");
@@ -36,7 +36,7 @@ test("the first load", async (t) => {
 });
 
 async function longConversation(t, length) {
-  const world = await setUpAgent(t);
+  const world = await setUpAgent(t, { wholeBrowser: true });
   const { model, server, page } = world;
   await model.script({ calls: [["bash", '{"command": "seq 40"}']] }, { text: MIXED(1) });
   const id = JSON.parse(server.cli(["ask", "Ada", words(20), "--json"])).conversation;
@@ -69,7 +69,7 @@ for (const [shape, text] of Object.entries({
   "one paragraph": words(20_000),
 })) {
   test(`a streamed reply of 20,000 words, as ${shape}`, async (t) => {
-    const world = await setUpAgent(t);
+    const world = await setUpAgent(t, { wholeBrowser: true });
     const { model, page, send, reaches } = world;
     await send("!true");
     await reaches("idle");

@@ -4,6 +4,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { KEY, bash, setUp } from "./harness.mjs";
 
 const REPLY = `I made **shopping.md**, with the dinners first:
@@ -41,7 +42,7 @@ test("from the printed link to a file that is still there after a restart", asyn
   await page.getByLabel("API key").fill(KEY);
   await tap("Test and save");
   await see("It offers 5 models");
-  await page.getByText("Set a price").tap();
+  await tapOn(page.getByText("Set a price"));
   for (const [label, value] of [["For the model", "scripted"], ["Input", "3"], ["Output", "15"]]) await page.getByLabel(label).fill(value);
   await tap("Set the price");
   await see("3 in, 15 out");
@@ -52,7 +53,7 @@ test("from the printed link to a file that is still there after a restart", asyn
   assert.equal(await page.locator("select[name=model]").inputValue(), "llama.cpp/scripted");
   await look("new-agent");
   await tap("Create");
-  await see("What shall I do?");
+  await see("Hello, I’m");
   await look("agent-empty");
 
   const write = ["write", JSON.stringify({ path: "shopping.md", content: "- lentils\n- rice\n" })];
@@ -67,7 +68,8 @@ test("from the printed link to a file that is still there after a restart", asyn
   await look("conversation");
 
   assert.equal(await page.getByText("2 shopping.md").isVisible(), false);
-  await page.getByText("wc -l shopping.md").first().tap();
+  await tapOn(page.locator(".step-line"));
+  await tapOn(page.getByText("wc -l shopping.md").first());
   await see("2 shopping.md");
   await look("tool-open");
 
@@ -88,7 +90,7 @@ test("from the printed link to a file that is still there after a restart", asyn
   await page.locator("dd", { hasText: "Off" }).waitFor();
   await look("settings-machine");
 
-  await page.getByText("Delete this agent").tap();
+  await tapOn(page.getByText("Delete this agent"));
   await tap("Delete for good");
   await page.waitForURL(`${server.origin}/`);
   await see("No agents yet");

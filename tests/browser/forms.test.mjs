@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { createServer, request } from "node:http";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { setUpAgent } from "./harness.mjs";
 import { until } from "./wait.mjs";
 
@@ -82,7 +83,7 @@ test("a form acts once under a double tap, a reload and a lost answer, and a que
   await see("Paused");
 
   async function addWebhook() {
-    await page.getByText("Add a webhook").tap();
+    await tapOn(page.getByText("Add a webhook"));
     await page.getByLabel("What to do").fill("Look into it");
     await tap("Add the webhook");
   }
@@ -94,13 +95,13 @@ test("a form acts once under a double tap, a reload and a lost answer, and a que
   await page.goBack();
   await addWebhook();
   await see("/hooks/");
-  const address = await page.locator("pre").textContent();
+  const address = await page.locator("pre").first().textContent();
   await page.reload();
-  assert.deepEqual([await page.locator("pre").textContent(), await count("/agents/Ada/webhooks")], [address, 1]);
+  assert.deepEqual([await page.locator("pre").first().textContent(), await count("/agents/Ada/webhooks")], [address, 1]);
 
   server.cli(["secret", "set", "TOKEN", "--agent", "Ada", "--host", "old.test"], "first value");
   await open("/agents/Ada/secrets");
-  await page.getByText("Add a secret").tap();
+  await tapOn(page.getByText("Add a secret"));
   await page.getByLabel("Name").fill("TOKEN");
   await page.getByLabel("Value", { exact: true }).fill("second value");
   await page.getByLabel("Hosts").fill("new.test");
@@ -111,19 +112,19 @@ test("a form acts once under a double tap, a reload and a lost answer, and a que
 
   server.cli(["user", "invite", "kim", "--model", "test/scripted"]);
   await open("/people");
-  await page.locator("summary", { hasText: "kim" }).tap();
+  await tapOn(page.locator("summary", { hasText: "kim" }));
   await page.locator("[open]").getByLabel("test").uncheck();
   await page.locator("[open]").getByLabel("Limit on agents").fill("3");
   await look("person");
   await tap("Save");
   await see("no provider");
   assert.equal((await server.api("GET", "/users")).items.find(({ name }) => name === "kim").most_agents, 3);
-  await page.locator("summary", { hasText: "admin" }).tap();
+  await tapOn(page.locator("summary", { hasText: "admin" }));
   await page.locator("[open]").getByLabel("Role").selectOption("Member");
   assert.match(await asks(() => tap("Save"), { yes: false }), /^Make yourself, admin, a member/);
 
   await open("/agents/Ada/settings");
-  await page.getByText("Export or delete").tap();
+  await tapOn(page.getByText("Export or delete"));
   assert.match(await asks(() => tap("Delete for good"), { yes: false }), /^Delete Ada, with its conversations/);
   assert.equal(await count("/agents"), 1);
   await asks(() => tapTwice("Delete for good"), { yes: true });
@@ -184,7 +185,7 @@ test("a page of settings that has been open for a while saves only what was chan
   const save = async (screen) => {
     const answered = page.waitForResponse((response) => response.request().method() === "POST" && response.url().includes(screen));
     const reloaded = page.waitForEvent("load");
-    await page.locator("form[data-merge]").getByRole("button", { name: "Save" }).tap();
+    await tapOn(page.locator("form[data-merge]").getByRole("button", { name: "Save" }));
     assert.equal((await answered).status(), 303);
     await reloaded;
     return server.api("GET", "/agents/Ada");

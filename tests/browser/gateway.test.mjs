@@ -5,6 +5,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { bash, setUpAgent } from "./harness.mjs";
 
 const impatient = { variables: () => ({ INGLE_APPROVAL_WAIT: "1s" }) };
@@ -59,21 +60,21 @@ test("a double tap answers one question, though the next card comes up under the
     const tapAgain = () => cards.textContent.includes("echo second") && cards.querySelector("[value=once]").click();
     new MutationObserver(tapAgain).observe(cards, { childList: true });
   });
-  await allow.tap();
-  await page.locator(".approval", { hasText: "echo second" }).getByRole("button", { name: "No", exact: true }).tap();
+  await tapOn(allow);
+  await tapOn(page.locator(".approval", { hasText: "echo second" }).getByRole("button", { name: "No", exact: true }));
   await see("Refused: use bash: echo second");
 });
 
 test("a tool is set to ask, and its question is answered from the inbox", async (t) => {
   const { server, model, page, look, tap, see } = await setUpAgent(t);
   await tap("Settings");
-  await see("What it may do");
+  await see("Set its limits");
   await look("settings-powers");
-  await tap("Tools");
+  await tap("What it must ask you about first");
   await page.getByLabel("bash").selectOption("Ask me");
   await look("tools");
   await tap("Save");
-  await see("What it may do");
+  await see("Set its limits");
 
   await model.script({ calls: [bash("echo '<b>ran</b>' | tee file")] }, { text: "Done." });
   const conversation = server.cli(["ask", "Ada", "Go", "--detach"]);
@@ -111,7 +112,7 @@ test("a secret that the agent asks for is typed into a form, and is on no page a
 
   await choose("Settings");
   await tap("Secrets");
-  await page.getByText("Add a secret").tap();
+  await tapOn(page.getByText("Add a secret"));
   await page.getByLabel("Name").fill("GITHUB_TOKEN");
   await page.getByLabel("Value", { exact: true }).fill(value);
   await page.getByLabel("Hosts").fill("*");
@@ -122,7 +123,8 @@ test("a secret that the agent asks for is typed into a form, and is on no page a
   await page.getByLabel("Value", { exact: true }).fill(value);
   await page.getByLabel("Hosts").fill("git.example.com, api.example.com");
   await tap("Save");
-  await page.getByText("HUB_TOKEN hub.home").tap();
+  await page.locator("summary", { hasText: "GITHUB_TOKEN git.example.com" }).waitFor();
+  await tapOn(page.getByText("HUB_TOKEN hub.home"));
   assert.ok(!(await page.content()).includes(value));
   await tap("Remove");
   await page.getByText("HUB_TOKEN hub.home").waitFor({ state: "detached" });
@@ -137,9 +139,9 @@ test("the log is beside the rules, and makes one in a tap", async (t) => {
   await tap("Network");
   await tap("Refuse it");
   await page.locator("[aria-pressed=true]", { hasText: "Refuse it" }).waitFor();
-  await page.getByText("Add a rule").tap();
+  await tapOn(page.getByText("Add a rule"));
   await page.getByLabel("Host").fill("hub.home");
-  await page.getByText("Is it on your own network?").tap();
+  await tapOn(page.getByText("Is it on your own network?"));
   await page.getByLabel("Its address and port").fill("127.0.0.1");
   await tap("Allow");
   await see("has its port");
@@ -157,6 +159,7 @@ test("the log is beside the rules, and makes one in a tap", async (t) => {
   await see("not listed");
   await look("network");
   await tap("Allow news.example.com");
+  await page.getByLabel("Remove allow news.example.com").waitFor();
   await tap("Deny hub.home");
   await tap("Remove allow news.example.com:80,443");
   await page.getByLabel("Allow news.example.com", { exact: true }).first().waitFor();

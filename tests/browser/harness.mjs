@@ -19,7 +19,7 @@ export const target = process.env.INGLE_TEST_TARGET ?? resolve(import.meta.dirna
 const binary = process.env.INGLE_TEST_BINARY ?? join(target, "debug/ingle");
 
 export const KEY = "sk-canary-5f2b91c07d3e";
-export const bash = (command) => ["bash", JSON.stringify({ command })];
+export const bash = (command, description) => ["bash", JSON.stringify({ command, description })];
 
 export async function firstLine(child, pattern) {
   for await (const line of createInterface(child.stdout)) {
@@ -37,7 +37,7 @@ async function startModel(t) {
     const headers = { "content-type": "application/json" };
     assert.ok((await fetch(url + path, { method: "POST", headers, body: JSON.stringify(body) })).ok);
   };
-  return { url, script: (...steps) => post("/script", steps), release: () => post("/release", {}) };
+  return { url, script: (...steps) => post("/script", steps), title: (title) => post("/title", title), release: () => post("/release", {}) };
 }
 
 async function startServer(t, variables) {
@@ -79,12 +79,21 @@ async function startServer(t, variables) {
   return server;
 }
 
-/** Nobody is signed in yet. `variables` gives more settings, from the server's scratch folder, and `args` are for Chromium. The rest is for the device. */
-export async function setUp(t, { variables, args = [], ...options } = {}) {
+/** The headless shell takes much less CPU than the whole browser, but it has no notifications, and installs no apps. */
+function findChromium(wholeBrowser) {
+  const search = wholeBrowser ? "command -v chromium" : "command -v chromium-headless-shell || command -v chromium";
+  return process.env.CHROMIUM ?? execFileSync("sh", ["-c", search], { encoding: "utf8" }).trim();
+}
+
+/**
+ * Nobody is signed in yet. `variables` gives more settings, from the server's scratch folder. `wholeBrowser` and `args` are for
+ * Chromium. The rest is for the device.
+ */
+export async function setUp(t, { variables, wholeBrowser = false, args = [], ...options } = {}) {
   const [model, server] = await Promise.all([startModel(t), startServer(t, variables)]);
   const browser = await chromium.launch({
-    executablePath: process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
-    args: ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1", ...args],
+    executablePath: findChromium(wholeBrowser),
+    args: ["--disable-audio-output", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1", ...args],
   });
   t.after(() => browser.close());
   const another = (more) => openDevice(browser, server, more);

@@ -4,6 +4,7 @@ import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { bash, setUpAgent } from "./harness.mjs";
 import { until } from "./wait.mjs";
 
@@ -43,7 +44,7 @@ test("a recalled note is opened from the conversation, and a clash in it is sett
   await model.script({ text: "Pasta, with no nuts." });
   await send("What shall I cook?");
   await see("Pasta, with no nuts.");
-  await page.getByText("Recalled 1 note").tap();
+  await tapOn(page.getByText("Recalled 1 note"));
   await look("recalled");
   await tap("people/mia.md");
   await see("Added by admin");

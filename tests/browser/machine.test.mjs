@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { setUpAgent } from "./harness.mjs";
 
 test("a checkpoint is made and restored, and the machine rebuilt, from the page", async (t) => {
@@ -14,23 +15,24 @@ test("a checkpoint is made and restored, and the machine rebuilt, from the page"
   await see("The checkpoint Known good");
   sh("echo new >file");
 
-  await page.getByText("Known good", { exact: true }).tap();
+  await tapOn(page.getByText("Known good", { exact: true }));
   await tap("Restore");
   await see("before-restore");
   assert.equal(sh("cat file; touch /etc/mine"), "old");
-  await page.getByText("Known good", { exact: true }).tap();
+  await tapOn(page.getByText("Known good", { exact: true }));
   await look("checkpoints");
 
-  await page.getByText("Rebuild the machine").tap();
+  await tapOn(page.getByText("Rebuild the machine"));
   await see("What would be wiped");
   await look("rebuild");
   await tap("Rebuild");
   await see("before-rebuild");
   assert.equal(sh("cat file; test ! -e /etc/mine"), "old");
   await tap("Back");
+  await tapOn(page.getByText("When its machine sleeps"));
   await page.getByLabel("Put its machine to sleep").selectOption("Never");
   await tap("Save");
-  await see("What shall I do?");
+  await see("Hello, I’m");
   assert.equal(JSON.parse(server.cli(["agent", "list", "--json"]))[0].machine.keep_awake, true);
 });
 
@@ -39,7 +41,7 @@ test("a machine is resized, a smaller disk is refused, and the agent is download
   server.cli(["exec", "Ada", "--", "true"]);
   await tap("Settings");
   await see("Last boot");
-  await page.getByText("8 GiB of disk").tap();
+  await tapOn(page.getByText("8 GiB of disk"));
   await page.getByLabel("Each disk").fill("2");
   await tap("Change the machine");
   await see("not shrink");
@@ -49,7 +51,7 @@ test("a machine is resized, a smaller disk is refused, and the agent is download
   await tap("Change the machine");
   await see("1 CPU, 1024 MiB, 20 GiB of disk");
 
-  await page.getByText("Export or delete").tap();
+  await tapOn(page.getByText("Export or delete"));
   const [download] = await Promise.all([page.waitForEvent("download"), tap("Download a copy")]);
   assert.deepEqual([download.suggestedFilename(), await download.failure()], ["Ada.zip", null]);
   await look("export");
@@ -64,6 +66,7 @@ test("a disposable agent is made from the page, and says when it waits for memor
   server.cli(["machine", "start", "Ada"]);
   await page.goto(`${server.origin}/new-agent`);
   await page.getByLabel("Name").fill("Temp");
+  await tapOn(page.getByText("More options"));
   await page.getByLabel("Its files").selectOption("Are wiped after each task");
   await look("new-disposable");
   await tap("Create");

@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { setUpAgent } from "./harness.mjs";
 
 const BOILER = "---\ntype: fact\naliases: [heating]\n---\n# Boiler\n\nServiced each October. See [[radiators]]. <img src=x>\n";
@@ -19,7 +20,7 @@ test("what a turn remembered is shown, searched, followed by its links, edited a
   await command(page, tap, `cd /memory/knowledge; echo '${BOILER}' >facts/boiler.md; echo '# Bleeding radiators' >procedures/radiators.md`);
   await see("Remembered");
   await look("remembered");
-  await page.getByText("Remembered").tap();
+  await tapOn(page.getByText("Remembered"));
   await see("Changed by");
   await tap("Back");
   await choose("Memory");
@@ -30,12 +31,12 @@ test("what a turn remembered is shown, searched, followed by its links, edited a
   await page.keyboard.press("Enter");
   await see("knowledge/facts/boiler.md");
   await look("memory-search");
-  await page.getByText("knowledge/facts/boiler.md").tap();
+  await tapOn(page.getByText("knowledge/facts/boiler.md"));
   await see("<img src=x>");
   await look("note");
-  await page.getByRole("link", { name: "radiators" }).tap();
+  await tapOn(page.getByRole("link", { name: "radiators" }));
   await see("Linked from");
-  await page.getByText("knowledge/facts/boiler.md").tap();
+  await tapOn(page.getByText("knowledge/facts/boiler.md"));
 
   await tap("Edit");
   await page.getByLabel("Text").fill(BOILER.replace("October", "September"));
@@ -45,7 +46,7 @@ test("what a turn remembered is shown, searched, followed by its links, edited a
   await tap("History");
   await see("Update knowledge");
   await look("memory-history");
-  await page.getByText("Update knowledge").tap();
+  await tapOn(page.getByText("Update knowledge"));
   await see("Changed by");
   assert.match(await page.locator("ins mark").innerText(), /September/);
   await look("memory-diff");
@@ -85,7 +86,7 @@ test("a note is added, a phrase is forgotten, and only a bundle from after that 
   await tap("Read-only");
   await page.locator('[aria-pressed="true"]', { hasText: "Read-only" }).waitFor();
   await look("memory-settings");
-  await page.getByText("Forget a phrase").tap();
+  await tapOn(page.getByText("Forget a phrase"));
   await page.getByLabel("The words").fill("quokka ltd");
   await page.evaluate(() => localStorage.setItem("edit /agents/Ada/memory/edit?path=debts.md", '["Pay Quokka Ltd soon", "base"]'));
   await tap("See what would go");
@@ -110,10 +111,10 @@ test("words are forgotten from the search that finds them, and more from the rep
   const { page, server, tap, see } = await setUpAgent(t);
   server.cli(["exec", "Ada", "--", "sh", "-c", "echo 'Mr Grey, of Mill Lane.' >/memory/landlord.md"]);
   await page.goto(`${server.origin}/agents/Ada/memory?q=Mill+Lane`);
-  await page.getByText("Forget these words").tap();
+  await tapOn(page.getByText("Forget these words"));
   await tap("See what would go");
   await tap("Forget for good");
-  await page.getByText("Forget a phrase", { exact: true }).tap();
+  await tapOn(page.getByText("Forget a phrase", { exact: true }));
   await page.getByLabel("The words").fill("Grey");
   await tap("See what would go");
   await tap("Forget for good");

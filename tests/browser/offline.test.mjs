@@ -10,10 +10,11 @@ const isKept = (page, text) =>
   until(`"${text}" is kept`, () => page.evaluate(async (words) => (await (await caches.match(location.pathname))?.text())?.includes(words), text));
 
 test("it can be installed, is read offline, sends what was written there once, and leaves nothing at sign-out", async (t) => {
-  const { model, server, context, page, look, tap, see, reaches, send, said } = await setUpAgent(t);
+  const { model, server, context, page, look, tap, see, reaches, send, said } = await setUpAgent(t, { wholeBrowser: true });
   await model.script({ text: "One." }, { text: "Two." }, { text: "Three." });
   await send("First");
   await see("One.");
+  await reaches("idle");
   await isKept(page, "One.");
   const conversation = page.url();
   const { installabilityErrors } = await (await context.newCDPSession(page)).send("Page.getInstallabilityErrors");
@@ -32,7 +33,9 @@ test("it can be installed, is read offline, sends what was written there once, a
   await send("!echo second >>log");
   await send("Third");
   await send("!rm -r mistake");
-  await page.locator(".unsent", { hasText: "mistake" }).getByText("Discard").tap();
+  await page.locator(".unsent", { hasText: "mistake" }).getByText("Waiting for a connection").waitFor();
+  // The second tap of a double one lands on another message.
+  await page.getByText("Discard").evaluateAll((buttons) => [buttons[2], buttons[1]].forEach((button) => button.click()));
   await page.getByText("mistake").waitFor({ state: "detached" });
   await page.getByLabel("Message").fill("Half a thought");
   await page.reload();

@@ -4,6 +4,7 @@ import { test } from "node:test";
 
 import readQr from "jsqr";
 
+import { tapOn } from "./device.mjs";
 import { setUp, setUpAgent } from "./harness.mjs";
 import { startNginx } from "./nginx.mjs";
 import { until } from "./wait.mjs";
@@ -171,8 +172,8 @@ test("an owner who opens an invitation stays who they are, and the guest gets in
   const again = await guest.context.newPage();
   await again.goto(url);
   await again.getByText("It has been used").waitFor();
-  await again.getByRole("button", { name: "Sign in" }).tap();
-  await again.getByText("What shall I do?").waitFor();
+  await tapOn(again.getByRole("button", { name: "Sign in" }));
+  await again.getByText("Hello, I’m").waitFor();
 });
 
 test("an invitee lands in a working chat, and the admin can take the provider back", async (t) => {
@@ -188,13 +189,13 @@ test("an invitee lands in a working chat, and the admin can take the provider ba
   await guest.page.goto(server.origin);
   await guest.page.getByLabel("Code").fill(await page.locator(".short-code").textContent());
   await guest.tap("Sign in");
-  await guest.see("What shall I do?");
+  await guest.see("Hello, I’m");
   await model.script({ text: "Welcome." });
   await guest.send("Hello");
   await guest.see("Welcome.");
 
   await tap("Back");
-  await page.getByText("Member · test").tap();
+  await tapOn(page.getByText("Member · test"));
   await see("sudo ingle link 'نور 🌙'");
   await look("people");
   await page.getByLabel("test").uncheck();

@@ -34,7 +34,7 @@ async function setUpPush(t) {
   await once(receiver, "listening");
   t.after(() => receiver.close().closeAllConnections());
   const host = `127.0.0.1:${receiver.address().port}`;
-  const world = await setUpAgent(t, { variables: () => ({ INGLE_PUSH_HOSTS: host }), permissions: ["notifications"], timezoneId: "Asia/Kolkata" });
+  const world = await setUpAgent(t, { variables: () => ({ INGLE_PUSH_HOSTS: host }), wholeBrowser: true, permissions: ["notifications"], timezoneId: "Asia/Kolkata" });
   const { server, context, page, tap, see } = world;
 
   await context.addInitScript((subscription) => {
@@ -65,8 +65,11 @@ test("a push comes when the user is not looking, and a tap on it opens the conve
   await look("notifications");
 
   await page.goto(`${server.origin}/agents/Ada`);
-  await model.script({ text: "Seen as it came." }, { text: "**Done** while you were away. 🔥", hold: true });
+  await model.script({ text: "Seen as it came.", hold: true }, { text: "**Done** while you were away. 🔥", hold: true });
   await send("One");
+  // A push waits only three seconds for a page to show the reply, so the page must have loaded before that ends.
+  await see("Seen as");
+  await model.release();
   await reaches("idle");
   await until("it has been read", async () => !(await server.api("GET", "/overview")).items[0].unread);
   const conversation = page.url();

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { bash, setUpAgent } from "./harness.mjs";
 import { until } from "./wait.mjs";
 
@@ -101,10 +102,14 @@ test("a photo and a file go in, a chart comes out, and an edit opens to its diff
 
   await tap("Copy");
   await until("it is copied", async () => (await page.evaluate(() => navigator.clipboard.readText())).endsWith("tail -n 2"));
-  await page.locator(".tool summary").first().tap();
+  await tapOn(page.locator(".step-line"));
+  await tapOn(page.locator(".tool summary").first());
   assert.deepEqual(await page.locator(".diff :is(del, ins)").allTextContents(), ["june,1800", "june,180"]);
   await look("diff");
-  const [download] = await Promise.all([page.waitForEvent("download"), tap("meter readings.csv")]);
+  await tap("meter readings.csv");
+  await page.getByRole("cell", { name: "1800" }).waitFor();
+  await look("attachment-preview");
+  const [download] = await Promise.all([page.waitForEvent("download"), tap("Download")]);
   assert.deepEqual([download.suggestedFilename(), readFileSync(await download.path())], [table.name, table.buffer]);
 });
 
@@ -112,6 +117,7 @@ test("a turn is steered, fails, and is tried again; then its conversation is fou
   const { model, server, page, look, tap, see, reaches, choose, send, said } = await setUpAgent(t);
   await model.script({ text: "Looking at trains.", hold: true }, { refusal: [402, "Your credit balance is too low"] }, { text: "The ferry leaves at nine." });
   await send("Get me to the island");
+  await see("Looking");
   await page.getByPlaceholder("Steer it").waitFor();
   await send("By boat");
   await page.locator("#events .message", { hasText: "By boat" }).waitFor();
@@ -125,7 +131,7 @@ test("a turn is steered, fails, and is tried again; then its conversation is fou
   assert.equal(await page.getByRole("button", { name: "Try again" }).count(), 0);
 
   const title = `رحلة 🏝️ ${"W".repeat(80)}`;
-  await page.locator(".menu summary").tap();
+  await tapOn(page.locator(".menu summary"));
   await look("menu");
   await tap("Rename, export, delete");
   await page.getByLabel("Title").fill(title);
@@ -147,9 +153,9 @@ test("a turn is steered, fails, and is tried again; then its conversation is fou
   await look("search");
   await tap("رحلة");
   await choose("Rename");
-  await page.getByText("Delete this conversation").tap();
+  await tapOn(page.getByText("Delete this conversation"));
   await tap("Delete for good");
-  await see("What shall I do?");
+  await see("Hello, I’m");
 });
 
 test("home shows each agent's state as it changes, with approvals on top, and makes an agent in two taps", async (t) => {
@@ -158,7 +164,7 @@ test("home shows each agent's state as it changes, with approvals on top, and ma
   await tap("Not now");
   await tap("New agent");
   await tap("Create");
-  await see("What shall I do?");
+  await see("Hello, I’m");
   await tap("Back");
   const row = (name) => page.locator(`main [data-agent^="${name}"]`);
   server.cli(["agent", "create", `مساعد 🔥 ${"W".repeat(50)}`]);

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { setUpAgent } from "./harness.mjs";
 
 test("an owner shares an agent, both talk to it, and unsharing closes the other's page", async (t) => {
@@ -23,7 +24,7 @@ test("an owner shares an agent, both talk to it, and unsharing closes the other'
   await look("sharing-preview");
   await tap("Share all of it");
   await see("Suspended until you confirm");
-  await page.locator("summary", { hasText: "sam" }).tap();
+  await tapOn(page.locator("summary", { hasText: "sam" }));
   await look("sharing");
   await tap("Confirm");
   await page.getByText("Suspended until you confirm").waitFor({ state: "detached" });
@@ -49,7 +50,7 @@ test("an owner shares an agent, both talk to it, and unsharing closes the other'
   await sam.page.goto(conversation);
 
   await tap("can read this");
-  await page.locator("summary", { hasText: "sam" }).tap();
+  await tapOn(page.locator("summary", { hasText: "sam" }));
   await tap("Stop sharing");
   await sam.page.waitForURL(`${server.origin}/`);
   assert.equal(await sam.page.evaluate((url) => caches.match(url, { ignoreVary: true }).then(Boolean), conversation), false);

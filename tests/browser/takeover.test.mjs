@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { bash, setUpAgent } from "./harness.mjs";
 import { until } from "./wait.mjs";
 
@@ -46,10 +47,10 @@ test("a profile is signed in from the phone, and an agent that needs a code is t
 
   await open("http://shop.test/lamp");
   await isDrawn(false);
-  await picture.tap();
+  await tapOn(picture);
   await isDrawn(true);
   await open("http://shop.test/list");
-  await picture.tap();
+  await tapOn(picture);
   await page.getByRole("button", { name: "Coffee" }).waitFor();
   await look("takeover-list");
   await tap("Coffee");
@@ -91,6 +92,7 @@ test("a profile is signed in from the phone, and an agent that needs a code is t
   await look("takeover-watching");
 
   await tap("Take control");
+  await see("You have control");
   await isDrawn(true);
   await picture.tap({ position: { x: 30, y: 100 } });
   await page.locator("#keyboard:focus").waitFor();

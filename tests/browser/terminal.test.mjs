@@ -5,6 +5,7 @@ import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { setUpAgent } from "./harness.mjs";
+import { until } from "./wait.mjs";
 
 test("vim and top run with a phone's keys, and survive a reload and a lock screen", async (t) => {
   const { server, context, page, look, tap, see, setHidden } = await setUpAgent(t);
@@ -40,8 +41,9 @@ test("vim and top run with a phone's keys, and survive a reload and a lock scree
   await type("c");
   await page.locator("#lines > div", { hasText: /root@.*# *$/ }).waitFor();
   await type("clear; seq 100; ls --color -d /etc /bin poem.txt\n");
+  const numbers = async () => (await page.locator("#window :is(#scrolled, #lines) > div").allTextContents()).filter((line) => /^\d+$/.test(line));
+  await until("each of the numbers is shown", async () => (await numbers()).length === 100);
   await shows("/bin");
-  assert.deepEqual((await page.locator("#window :is(#scrolled, #lines) > div").allTextContents()).filter((line) => /^\d+$/.test(line)).length, 100);
   assert.equal(server.cli(["exec", "Ada", "--", "cat", "poem.txt"]), "<b>red</b> 日本語\nsecond line");
 
   await server.api("POST", "/agents/Ada/terminal", { window: { rows: 9, columns: 200 } });

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { bash, setUpAgent } from "./harness.mjs";
 
 const TIDY_UP = "rm -r taxes; sed -i s/milk/tea/ list.txt; echo done >'<b>report'; echo 'The boiler is serviced in May.' >/memory/boiler.md";
@@ -29,7 +30,7 @@ test("a turn shows what it changed, is undone and folded away on every open page
   await tap("See changes or undo");
   await see("1 file added, 1 changed, 1 removed, 1 note");
   await see("<b>report");
-  await page.getByText("list.txt").tap();
+  await tapOn(page.getByText("list.txt"));
   await see("bread");
   await look("undo");
   await tap("Undo");
@@ -64,9 +65,9 @@ test("a message is edited and sent again, and a turn is tried another way in a f
   assert.deepEqual([sh("ls", "Ada 2"), sh("ls")], ["list.txt\ntaxes", "<b>report\nlist.txt"]);
 
   await page.goto(`${server.origin}/agents/Ada`);
-  await page.getByRole("link", { name: "Tidy my files" }).or(page.getByRole("link", { name: "Good morning" })).first().tap();
+  await tapOn(page.getByRole("link", { name: "Tidy my files" }).or(page.getByRole("link", { name: "Good morning" })).first());
   await see("I have tidied up.");
-  await page.getByRole("link", { name: "Edit and resend" }).last().tap();
+  await tapOn(page.getByRole("link", { name: "Edit and resend" }).last());
   assert.equal(await page.getByLabel("Your message").inputValue(), "Tidy my files");
   await page.getByLabel("Your message").fill("Leave my files alone");
   await look("edit-and-resend");

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
+import { tapOn } from "./device.mjs";
 import { setUpAgent } from "./harness.mjs";
 import { until } from "./wait.mjs";
 
@@ -65,17 +66,17 @@ test("a form says that it has been saved only if it has, and a removal asks firs
   assert.equal(await page.locator("#toast").textContent(), "");
   await add("TOKEN");
   await see("Saved.");
-  await page.locator("summary", { hasText: "TOKEN" }).tap();
+  await tapOn(page.locator("summary", { hasText: "TOKEN" }));
   const [question] = await Promise.all([page.waitForEvent("dialog"), tap("Remove")]);
   assert.match(question.message(), /^Remove TOKEN/);
 });
 
-test("the token of a repository is not hidden under the button that floats", async (t) => {
+test("Create does not cover the last field of a new agent", async (t) => {
   const { page, server } = await setUpAgent(t);
   await page.goto(`${server.origin}/new-agent`);
-  await page.getByText("Start from a git repository").tap();
+  await tapOn(page.getByText("Start from a git repository"));
   await until("the field is clear of it", async () => {
-    const [field, button] = await Promise.all([page.getByLabel("A token").boundingBox(), page.locator(".in-reach").boundingBox()]);
+    const [field, button] = await Promise.all([page.getByLabel("A token").boundingBox(), page.getByRole("button", { name: "Create" }).boundingBox()]);
     return field.y + field.height < button.y;
   });
 });

@@ -3,6 +3,8 @@
 #[allow(dead_code)]
 #[path = "../../guest/src/network/dns.rs"]
 mod dns;
+#[path = "household.rs"]
+pub mod household;
 
 use std::io::{self, Read, Write};
 use std::path::Component;
@@ -30,7 +32,7 @@ pub struct Target {
     pub check: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 7] = [
+pub const TARGETS: [Target; 11] = [
     Target { name: "frames", seeds: some_frames, check: frames },
     Target { name: "dns", seeds: some_queries, check: query },
     Target { name: "hellos", seeds: some_openings, check: opening },
@@ -38,6 +40,10 @@ pub const TARGETS: [Target; 7] = [
     Target { name: "notes", seeds: some_notes, check: a_note },
     Target { name: "skills", seeds: some_skills, check: skills },
     Target { name: "backups", seeds: some_backups, check: backup },
+    Target { name: "mails", seeds: household::some_mails, check: household::a_mail },
+    Target { name: "calendars", seeds: household::some_calendars, check: household::a_calendar },
+    Target { name: "replies", seeds: household::some_replies, check: household::a_reply },
+    Target { name: "homes", seeds: household::some_homes, check: household::a_home },
 ];
 
 /// All of these read from memory, so none has to wait.

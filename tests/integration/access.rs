@@ -77,7 +77,7 @@ async fn a_token_works_from_elsewhere_but_not_as_another_user_and_not_once_revok
     assert_eq!(remote(&["user", "list", "--json"]).await.json()[1]["name"], "alice");
     assert_has(remote(&["link", "alice"]).await.failure(), "works only on the server itself");
 
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     let audited: String = database
         .query_row("SELECT group_concat(detail, ', ') FROM audit WHERE action = 'act_as'", [], |row| row.get(0))
         .unwrap();

@@ -34,7 +34,7 @@ async fn a_connection_waits_for_its_answer_and_each_answer_lasts_as_it_says() {
         assert_eq!(answered(CURL, answer).await.ok(), "hello\n");
     }
     assert_eq!(server.sh(&format!("{CURL} http://a.example.com")).await.ok(), "hello\nhello\n");
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     let pass_an_hour = || database.execute("UPDATE rules SET expires_at = expires_at - 3600000", []).unwrap();
     pass_an_hour();
     assert_eq!(answered(CURL, &["allow", "--for", "always"]).await.ok(), "hello\n");
@@ -102,6 +102,8 @@ async fn a_rule_answers_the_question_that_it_covers_and_questions_are_limited() 
     let job = server.job("for n in {1..50}; do curl -s site$n.example.com & done | grep -c hello", json!({})).await;
     server.approvals(50).await;
     assert_has(server.sh("curl -s one-more.example.com").await.ok(), "too many questions");
+    server.cli(&["agent", "set", "ada", "--tool", "web_fetch=ask"]).await.ok();
+    assert_has(server.sh("tools web fetch one-more.example.com 2>&1 || true").await.ok(), "too many questions");
     server.egress("allow", &["*.example.com"]).await;
     assert_eq!(server.output(&job, 0).await.ok(), "50\n");
     assert_eq!(server.get("/approvals").await["items"], json!([]));
@@ -213,7 +215,7 @@ async fn a_no_lasts_through_a_turn_for_which_the_web_is_then_allowed() {
     let conversation = server.begin("Go").await;
     server.answer("no").await;
     server.answer("turn").await;
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     database.execute("UPDATE rules SET expires_at = expires_at - 3600000", []).unwrap();
     server.sh("touch go").await.ok();
     assert_has(server.settled(&conversation).await.results()[1], "the user said no");

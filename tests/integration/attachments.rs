@@ -7,10 +7,6 @@ use serde_json::{Value, json};
 use crate::support::model::{KINDS, bash, say};
 use crate::support::*;
 
-/// One transparent pixel.
-const PNG_IN_BASE64: &str =
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg==";
-
 fn png() -> Vec<u8> {
     base64::prelude::BASE64_STANDARD.decode(PNG_IN_BASE64).unwrap()
 }
@@ -66,18 +62,14 @@ async fn a_photo_that_the_machine_cannot_convert_goes_there_whole_and_to_the_mod
 #[tokio::test]
 async fn an_upload_streams_up_to_its_limit_and_a_bad_one_leaves_nothing() {
     let server = Server::with_agent().await;
-    let peak_kib = || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap()
-    };
     let megabytes = |count| {
         reqwest::Body::wrap_stream(futures_util::stream::iter(
             (0..count).map(|_| Ok::<_, std::io::Error>(vec![7; 1_000_000])),
         ))
     };
-    let before = peak_kib();
+    let before = server.memory_kib("VmHWM");
     assert_eq!(upload(&server, "name=../../whole", megabytes(100)).await.1["path"], "/workspace/uploads/whole");
-    assert!(peak_kib() - before < 30_000);
+    assert!(server.memory_kib("VmHWM") - before < 30_000);
     // The refusal may come while the client is still sending, which it then reports instead. Its connection is spent.
     let over = http()
         .post(format!("{}/api/v1/agents/ada/uploads?name=over", server.url))

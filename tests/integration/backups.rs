@@ -42,7 +42,7 @@ async fn a_backup_that_is_taken_under_load_is_whole_on_an_empty_box() {
     let cookie = server.sign_in("admin").await;
     let passkey =
         "INSERT INTO passkeys SELECT 'aaaaaaaaaaaaaaaa', id, 'x', '{}', 'A phone', 'localhost', 0, NULL FROM users";
-    rusqlite::Connection::open(server.data.join("ingle.db")).unwrap().execute(passkey, []).unwrap();
+    server.database().execute(passkey, []).unwrap();
     server.set_secret("TOKEN", "canary-token", &["--host", "example.com"]).await.ok();
     server
         .api(Method::POST, "/agents/ada/uploads?name=sent.txt")
@@ -231,7 +231,7 @@ async fn nightly_backups_are_kept_and_a_restore_that_can_not_be_done_changes_not
     new.serve().await;
     assert_eq!(new.sh("echo up").await.ok(), "up\n");
 
-    let keys = json!({"p256dh": "BGsX0fLhLEJH-Lzm5WOkQPJ3A32BLeszoPShOUXYmMKWT-NC4v4af5uO5-tKfA-eFivOM1drMV7Oy7ZAaDe_UfU", "auth": "A".repeat(22)});
+    let keys = json!({"p256dh": PUSH_KEY, "auth": "A".repeat(22)});
     let pushes = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     server.variables.push(("INGLE_PUSH_HOSTS", pushes.local_addr().unwrap().to_string()));
     server.restart(Signal::SIGTERM).await;

@@ -147,7 +147,7 @@ async fn the_timeline_is_budgeted_and_once_it_is_done_an_idle_month_calls_no_mod
     assert_eq!(model.take_count(), 2);
 
     server.set(json!({"budget": {"daily_tokens": 1_000_000}})).await;
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     for day in 0..32 {
         let now =
             "2027-01-10T17:00:00Z".parse::<jiff::Timestamp>().unwrap() + std::time::Duration::from_secs(day * 86_400);

@@ -55,10 +55,7 @@ async fn a_machine_whose_image_has_gone_moves_to_the_current_one() {
     let server = Server::with_agent().await;
     write(&server, "old").await;
     let current = server.post("/agents/ada/machine/stop", Value::Null).await["image"].clone();
-    rusqlite::Connection::open(server.data.join("ingle.db"))
-        .unwrap()
-        .execute("UPDATE machines SET image = ?", ["0".repeat(64)])
-        .unwrap();
+    server.database().execute("UPDATE machines SET image = ?", ["0".repeat(64)]).unwrap();
     assert_has(server.cli(&["exec", "ada", "--", "true"]).await.failure(), "rebuild the machine");
 
     server.cli(&["machine", "rebuild", "ada"]).await.ok();

@@ -38,7 +38,7 @@ async fn before_the_window_fills_the_agent_saves_and_sums_up_and_keeps_the_users
         let events = server.settled(&conversation).await;
         assert_eq!((events.reply(), &events.of("compacted")[0]["summary"]), ("4711.", &json!("I told a story.")));
         assert_has(events.results()[2], "the-code-is-4711");
-        let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+        let database = server.database();
         let id = conversation.rsplit('/').next().unwrap().parse().unwrap();
         let compacted = events.of("compacted")[0]["seq"].as_u64().unwrap() as u32;
         let quotes_the_profile = |seq| {
@@ -137,7 +137,7 @@ async fn a_turn_never_reads_the_events_that_were_summed_up() {
     server.next_turn(&conversation, "Hi").await;
     assert_eq!(server.next_turn(&conversation, "Hi").await.of("compacted").len(), 1);
 
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     database
         .execute_batch("DROP TRIGGER events_are_append_only; UPDATE events SET body = '{}' WHERE seq < 600")
         .unwrap();

@@ -136,7 +136,7 @@ async fn a_user_is_limited_metered_exported_disabled_and_deleted() {
     cli("user delete alice --yes").await.ok();
     let audit = cli("admin audit").await.ok();
     assert_eq!(["disable_user", "delete_user"].map(|action| audit.matches(action).count()), [1, 1], "{audit}");
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     let tables: Vec<String> =
         ::store::Sql::all(&database, "SELECT name FROM sqlite_schema WHERE type = 'table'", [], ::store::value)
             .unwrap();
@@ -166,8 +166,8 @@ async fn what_deleted_users_and_agents_cost_stays_and_their_names_go() {
     ] {
         cli(line).await;
     }
-    let left_out = r#"INSERT INTO backups VALUES (1, 0, 0, '{"left_out": ["zebedee/quokka: it was busy"]}')"#;
-    rusqlite::Connection::open(server.data.join("ingle.db")).unwrap().execute(left_out, []).unwrap();
+    let left_out = r#"INSERT INTO backups (id, at, is_nightly, outcome) VALUES (1, 0, 0, '{"left_out": ["zebedee/quokka: it was busy"]}')"#;
+    server.database().execute(left_out, []).unwrap();
     let totals = async || {
         let usage = server.get("/admin/usage").await;
         let rows = usage["items"].as_array().unwrap();
@@ -242,6 +242,6 @@ async fn an_agent_is_deleted_whole_even_if_the_client_hangs_up() {
     () = until("its row has gone", is_unlisted) => {}
     }
     until("its files have gone", async || !folders.iter().any(|folder| folder.exists())).await;
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     assert_eq!(database.query_row("SELECT count(*) FROM budgets", [], ::store::value::<u32>).unwrap(), 0);
 }

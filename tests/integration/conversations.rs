@@ -9,10 +9,6 @@ use serde_json::{Value, json};
 use crate::support::model::{Step, bash, refuse, say};
 use crate::support::*;
 
-fn id(path: &str) -> &str {
-    path.rsplit('/').next().unwrap()
-}
-
 #[tokio::test]
 async fn a_message_with_a_key_is_stored_once_however_often_it_is_sent() {
     let (mut server, model) = Server::with_model("anthropic").await;
@@ -55,15 +51,15 @@ async fn conversations_are_found_renamed_archived_and_deleted() {
     );
 
     assert_eq!(found("Octo").await, [&heating[..]]);
-    server.cli(&["conversation", "rename", id(&heating), " Café\nplans "]).await.ok();
+    server.cli(&["conversation", "rename", id_of(&heating), " Café\nplans "]).await.ok();
     assert_eq!(found("cafe pl").await, [&heating[..]]);
     assert_has(server.get("/agents/ada/memory/search?q=boiler").await.to_string(), "Café plans");
-    assert_has(server.cli(&["conversation", "rename", id(&heating), " "]).await.failure(), "can't be empty");
+    assert_has(server.cli(&["conversation", "rename", id_of(&heating), " "]).await.failure(), "can't be empty");
 
     let listed = async |archived| {
         server.get(&format!("/agents/ada/conversations?archived={archived}")).await["items"].as_array().unwrap().len()
     };
-    server.cli(&["conversation", "archive", id(&weather)]).await.ok();
+    server.cli(&["conversation", "archive", id_of(&weather)]).await.ok();
     assert_eq!((listed(true).await, listed(false).await), (1, 1));
     server.next_turn(&weather, "Once more").await;
     assert_eq!((listed(true).await, listed(false).await), (0, 2));
@@ -72,7 +68,7 @@ async fn conversations_are_found_renamed_archived_and_deleted() {
     server.send(&heating, "Wait").await;
     until("it sleeps", async || server.sh("pgrep sleep").await.code == 0).await;
     let stream = server.api(Method::GET, &format!("{heating}/stream")).send().await.unwrap();
-    server.cli(&["conversation", "delete", id(&heating)]).await.ok();
+    server.cli(&["conversation", "delete", id_of(&heating)]).await.ok();
     stream.text().await.unwrap();
     assert_eq!(server.call(Method::GET, &heating, Value::Null).await.0, 404);
     assert_eq!((found("boiler").await.len(), server.sh("pgrep sleep").await.code), (0, 1));
@@ -131,7 +127,7 @@ async fn an_export_is_markdown_in_which_no_text_becomes_markup() {
     let (server, model) = Server::with_model("anthropic").await;
     model.script([bash("printf '```\\n# not a heading'"), say("It is **done**.")]);
     let (conversation, _) = server.turn("# Is <b>2*3*4</b> big?").await;
-    let markdown = server.cli(&["conversation", "export", id(&conversation)]).await.ok();
+    let markdown = server.cli(&["conversation", "export", id_of(&conversation)]).await.ok();
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, pulldown_cmark::Parser::new(&markdown));
     for part in [
@@ -191,7 +187,7 @@ async fn a_turn_is_tried_again_once_and_has_its_cost_at_the_price_of_the_time() 
     );
     assert_has(server.next_turn(&conversation, "Two").await.error(), "No.");
     for _ in 0..2 {
-        server.cli(&["conversation", "retry", id(&conversation)]).await.ok();
+        server.cli(&["conversation", "retry", id_of(&conversation)]).await.ok();
     }
     (0..2).for_each(|_| model.release());
     let events = server.settled(&conversation).await;

@@ -140,7 +140,7 @@ async fn where_there_can_be_no_passkeys_a_link_signs_in_and_the_page_says_why() 
 async fn a_push_address_is_vetted_like_any_other_way_out() {
     let (_internet, server, _model) = internet::Internet::with_agent("open", &[]).await;
     let subscribe = async |endpoint: &str, auth: usize| {
-        let keys = json!({"p256dh": "BGsX0fLhLEJH-Lzm5WOkQPJ3A32BLeszoPShOUXYmMKWT-NC4v4af5uO5-tKfA-eFivOM1drMV7Oy7ZAaDe_UfU", "auth": "A".repeat(auth)});
+        let keys = json!({"p256dh": PUSH_KEY, "auth": "A".repeat(auth)});
         server
             .call(Method::POST, "/push/subscriptions", json!({"endpoint": endpoint, "keys": keys}))
             .await

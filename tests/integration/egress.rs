@@ -170,7 +170,7 @@ async fn a_deny_wins_and_a_name_that_is_not_allowed_is_never_looked_up() {
 async fn a_policy_that_is_broken_or_missing_lets_nothing_out() {
     let (_internet, server, _model) = Internet::with_agent("open", &[]).await;
     server.egress("deny", &["other.example.com"]).await;
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     for (damage, repair) in [
         ("UPDATE rules SET target = 'not a host'", "DELETE FROM rules"),
         ("UPDATE egress SET mode = 'wide'", "UPDATE egress SET mode = 'open'"),
@@ -318,7 +318,7 @@ async fn the_log_outlasts_a_restart_but_not_its_retention() {
     let (_internet, mut server, _model) = Internet::with_agent("open", &[("INGLE_NETWORK_LOG_RETENTION", "1h")]).await;
     server.sh("curl -s old.example.com new.example.com missing.invalid").await;
     server.restart(nix::sys::signal::Signal::SIGTERM).await;
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     assert_eq!(
         database.execute("UPDATE network_log SET minute = minute - 7200000 WHERE host = 'old.example.com'", []),
         Ok(1)

@@ -40,13 +40,16 @@ async fn a_machine_that_keeps_growing_is_held_and_harms_nobody() {
     bob("seq 5000 >ledger; head -c 40M /dev/urandom >taxes").await.ok();
     server.cli(&["ask", "bob", "!rm taxes"]).await.ok();
     let conversation = server.turn("!true").await.0;
+    // This waits for the clones that follow a start and a turn. A late one would keep a part of the big file.
+    server.cli(&["checkpoint", "create", "ada"]).await.ok();
 
     // It tries again and again, and is given what there is until only the reserve is left.
     let mut tries = 0;
     until("the room above the reserve has gone", async || {
         tries += 1;
         assert_has(server.sh("yes | head -c 2G >>big.log").await.failure(), "No space left on device");
-        free_mib(&server) < 290
+        // Sharing ends when each of the six disks would get 16 MiB or less above the reserve.
+        free_mib(&server) < 300
     })
     .await;
     let told = eventually("its owner is told", async || {
@@ -94,6 +97,26 @@ async fn on_a_disk_that_something_else_has_filled_no_write_seems_to_work_and_the
 }
 
 #[tokio::test]
+async fn the_room_of_a_deleted_file_comes_back_though_the_kernel_did_not_discard_it() {
+    let (server, _disk) = on_a_small_disk().await;
+    server.sh("seq 5000 >ledger").await.ok();
+    server.post("/agents/ada/machine/stop", Value::Null).await;
+    let big = server.scratch().join("big");
+    std::fs::write(&big, vec![1; 320 << 20]).unwrap();
+    let disk = server.disks_folder().await.join("data.ext4");
+    // debugfs discards nothing. The balloon goes first, because it leaves no room for the file.
+    for command in ["rm balloon", &format!("write {} big", big.display()), "rm big"] {
+        on_host(&format!("debugfs -w -R '{command}' {}", disk.display()));
+    }
+    assert!(free_mib(&server) < 200);
+
+    assert_eq!(server.sh("wc -l <ledger").await.ok(), "5000\n");
+    until("the room is back", async || free_mib(&server) > 420).await;
+    assert_has(server.sh("fallocate -l 2G more").await.failure(), "No space left on device");
+    assert_eq!(server.sh("wc -l <ledger").await.ok(), "5000\n");
+}
+
+#[tokio::test]
 async fn a_disk_that_has_had_a_write_error_still_has_its_room_after_a_crash() {
     const MARK_AS_HAVING_ERRORS: &str = "debugfs -w -R 'set_super_value state 3'";
     let (mut server, _disk) = on_a_small_disk().await;
@@ -119,11 +142,18 @@ async fn on_firecracker_deleted_files_give_their_room_back() {
     assert_has(server.sh("fallocate -l 500M more").await.failure(), "No space left on device");
     let before = free_mib(&server);
 
+    // Within the reserve, each write must fail or succeed by itself.
+    let (disk, filler) = (server.disks_folder().await.join("data.ext4"), server.data.join("filler"));
+    let is_synchronous = || on_host(&format!("lsattr -l {}", disk.display())).contains("Synchronous_Updates");
+    on_host(&format!("fallocate -l {}M {}", before - 150, filler.display()));
+    until("its writes are synchronous", async || is_synchronous()).await;
+    std::fs::remove_file(filler).unwrap();
+
     server.sh("rm -f big more").await.ok();
     until("the room is back", async || free_mib(&server) > before + 100).await;
+    until("its writes are cached again", async || !is_synchronous()).await;
     server.sh("cp kept copy").await.ok();
     server.post("/agents/ada/machine/stop", Value::Null).await;
-    let disk = server.disks_folder().await.join("data.ext4");
     let check = format!("e2fsck -fp {0} >&2 || test $? = 1; debugfs -R 'cat workspace/kept' {0}", disk.display());
     assert!(on_host(&check).lines().map(|line| line.parse::<u32>().unwrap()).eq(1..=100_000));
 }

@@ -1,68 +1,31 @@
-//! Seeded changes to good inputs. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a longer or another campaign.
+//! No change to a good input breaks a parser.
 
+#[path = "../support/changes.rs"]
+mod changes;
 #[path = "../fuzz/targets.rs"]
 mod targets;
 
 use std::fmt::Write;
 
 use proptest::prelude::*;
-use proptest::sample::{Index, select};
+use proptest::sample::select;
 use proptest::strategy::ValueTree;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 use reqwest::{Method, StatusCode};
 
-use self::targets::{TARGETS, zip_of};
+use self::changes::{changed, runner, try_changes};
+use self::targets::{TARGETS, household, zip_of};
 use crate::support::internet::on_host;
 use crate::support::notes::{MEMORY, put};
 use crate::support::*;
-
-fn runner(cases: u32) -> TestRunner {
-    let config = Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    TestRunner::new(proptest::test_runner::contextualize_config(config))
-}
-
-/// `seed`, with a few short stretches replaced: by nothing, by any byte, by something awkward, or by another of its own.
-fn changed(seed: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
-    const AWKWARD: &[&[u8]] = &[
-        b"\0",
-        b"\xff\xff\xff\xff",
-        b"\n",
-        b"\r",
-        b"/../",
-        b"\"",
-        b"[",
-        b"-1",
-        b"null",
-        b"\xef\xbb\xbf",
-        b"\xe2\x80\xa8",
-    ];
-    let own = seed.clone();
-    let replacement = prop_oneof![
-        Just(Vec::new()),
-        any::<u8>().prop_map(|byte| vec![byte]),
-        select(AWKWARD).prop_map(<[u8]>::to_vec),
-        (0..own.len(), 0..60_usize).prop_map(move |(at, length)| own[at..].iter().copied().take(length).collect()),
-    ];
-    prop::collection::vec((any::<Index>(), any::<bool>(), replacement), 1..4).prop_map(move |edits| {
-        edits.into_iter().fold(seed.clone(), |mut bytes, (place, overwrites, replacement)| {
-            let at = place.index(bytes.len() + 1);
-            let end = if overwrites { bytes.len().min(at + replacement.len().max(1)) } else { at };
-            bytes.splice(at..end, replacement);
-            bytes
-        })
-    })
-}
 
 #[test]
 fn no_change_to_a_good_input_breaks_a_parser() {
     for target in &TARGETS {
         for (number, seed) in (target.seeds)().into_iter().enumerate() {
             assert!((target.check)(&seed), "seed {number} of {} is refused", target.name);
-            let outcome = runner(300).run(&changed(seed), |bytes| {
-                (target.check)(&bytes);
-                Ok(())
+            try_changes(&seed, |bytes| {
+                (target.check)(bytes);
             });
-            outcome.unwrap_or_else(|failure| panic!("{}: {failure}", target.name));
         }
     }
 }
@@ -153,4 +116,22 @@ async fn any_bundle_or_zip_file_is_taken_in_soundly_or_changes_nothing() {
         assert!(files.lines().all(is_plain) && files.contains("\tkept.md"), "case {case}, {commits:?}: {files}");
     }
     assert!(taken.iter().all(|count| *count > 0), "{taken:?}");
+}
+
+#[tokio::test]
+async fn any_change_to_an_assistants_home_gives_a_preview_or_a_refusal() {
+    let homes = household::some_homes();
+    let (server, mut runner, mut previews) = (Server::start().await, runner(70), 0);
+    for case in 0..runner.config().cases as usize {
+        let home = changed(homes[case % homes.len()].clone()).new_tree(&mut runner).unwrap().current();
+        let upload = household::zip_of_home(&home);
+        let status = server.api(Method::POST, "/imports?dry_run=true").body(upload).send().await.unwrap().status();
+        assert!(
+            matches!(status, StatusCode::OK | StatusCode::UNPROCESSABLE_ENTITY),
+            "{status}: {}",
+            home.escape_ascii()
+        );
+        previews += u32::from(status == StatusCode::OK);
+    }
+    assert!(previews > 10);
 }

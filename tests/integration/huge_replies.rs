@@ -6,12 +6,6 @@ use reqwest::Method;
 use crate::support::model::say;
 use crate::support::*;
 
-fn peak_megabytes(server: &Server) -> usize {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    kilobytes.trim_end_matches("kB").trim().parse::<usize>().unwrap() / 1024
-}
-
 #[tokio::test]
 async fn its_last_word_is_found_and_its_page_shows_its_start() {
     const MEGABYTES: usize = 4;
@@ -22,7 +16,7 @@ async fn its_last_word_is_found_and_its_page_shows_its_start() {
     until("it has ended", async || server.get(&conversation).await["state"] == "idle").await;
     server.restart(Signal::SIGTERM).await;
     let cookie = server.sign_in("admin").await;
-    let before = peak_megabytes(&server);
+    let before = server.memory_kib("VmHWM");
 
     let found = server.cli(&["conversation", "search", "zeppelin", "--json"]).await.json();
     assert_eq!(found[0]["seq"], 2);
@@ -32,7 +26,7 @@ async fn its_last_word_is_found_and_its_page_shows_its_start() {
     };
     let page = read(conversation.clone()).await;
     assert!(page.contains("too long to show whole") && page.len() < 1_000_000, "{}", page.len());
-    let growth = peak_megabytes(&server) - before;
+    let growth = (server.memory_kib("VmHWM") - before) / 1024;
     assert!(growth < 15 * MEGABYTES, "{growth} MB");
     assert!(read(format!("{conversation}/export")).await.contains(&reply));
 }

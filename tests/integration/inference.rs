@@ -61,7 +61,7 @@ async fn each_format_is_streamed_unchanged_and_metered_even_if_the_caller_hangs_
         let field = if kind == "openai-responses" { "max_output_tokens" } else { "max_tokens" };
         limited[field] = body[field].as_u64().unwrap_or(16_384).into();
         assert_eq!(model.requests(), [limited]);
-        let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+        let database = server.database();
         let metered = |sql: &str| {
             database
                 .query_row(&format!("SELECT count(*) FROM usage WHERE {sql}"), [], |row| row.get::<_, u32>(0))

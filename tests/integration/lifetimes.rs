@@ -5,6 +5,7 @@ use std::io::Read;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use crate::support::conversations::Events;
 use crate::support::model::{Step, bash, say};
 use crate::support::*;
 
@@ -189,7 +190,7 @@ async fn an_export_has_everything_and_a_delete_leaves_nothing() {
     server.sh("mv /usr/bin/gone /usr/bin/gzip").await.ok();
     delete().await.ok();
     assert!(!folder.exists());
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     for table in ["agents", "machines", "conversations", "events", "timings"] {
         assert_eq!(
             database.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0)),

@@ -5,12 +5,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-async fn as_bob(server: &Server, arguments: &[&str]) -> Ran {
-    server.cli(&[&["--as", "bob"], arguments].concat()).await
-}
-
 async fn bobs_machine(server: &Server, agent: &str) -> Value {
-    as_bob(server, &["machine", "status", agent, "--json"]).await.json()
+    server.cli_as("bob", &["machine", "status", agent, "--json"]).await.json()
 }
 
 #[tokio::test]
@@ -20,7 +16,7 @@ async fn a_member_who_holds_all_of_the_memory_gives_up_what_is_over_their_share(
     server.serve().await;
     server.cli(&["agent", "create", "ada"]).await.ok();
     server.cli(&["user", "add", "bob"]).await.ok();
-    as_bob(&server, &["agent", "create", "big", "--keep-awake"]).await.ok();
+    server.cli_as("bob", &["agent", "create", "big", "--keep-awake"]).await.ok();
     assert_has(
         server.cli(&["agent", "set", "ada", "--memory", "900000M"]).await.failure(),
         "of memory for all machines",
@@ -28,16 +24,16 @@ async fn a_member_who_holds_all_of_the_memory_gives_up_what_is_over_their_share(
     assert_has(server.cli(&["agent", "create", "huge", "--disk", "4T"]).await.failure(), "whole disk");
 
     // The last release stored any size.
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     let enlarge = "UPDATE machines SET settings = json_set(settings, '$.memory_mib', 900000) WHERE hostname = 'big'";
     assert_eq!(database.execute(enlarge, []), Ok(1));
-    as_bob(&server, &["agent", "set", "big", "--idle-after", "1h"]).await.ok();
-    as_bob(&server, &["exec", "big", "--", "touch", "kept"]).await.ok();
+    server.cli_as("bob", &["agent", "set", "big", "--idle-after", "1h"]).await.ok();
+    server.cli_as("bob", &["exec", "big", "--", "touch", "kept"]).await.ok();
     assert_eq!(bobs_machine(&server, "big").await["memory_given_mib"], 1024);
 
     assert_eq!(server.cli(&["ask", "ada", "!echo admitted"]).await.ok(), "admitted\n");
     assert_eq!(server.machine().await["memory_given_mib"], 512);
-    assert_eq!(as_bob(&server, &["exec", "big", "--", "ls"]).await.ok(), "kept\n");
+    assert_eq!(server.cli_as("bob", &["exec", "big", "--", "ls"]).await.ok(), "kept\n");
 }
 
 #[tokio::test]
@@ -46,12 +42,12 @@ async fn a_quota_holds_for_all_of_a_members_machines_together() {
     server.variables.push(("INGLE_MEMORY_BUDGET", "10G".into()));
     server.serve().await;
     server.cli(&["user", "add", "bob"]).await.ok();
-    let limits = as_bob(&server, &["quota", "--json"]).await.json()["limits"].clone();
+    let limits = server.cli_as("bob", &["quota", "--json"]).await.json()["limits"].clone();
     assert_eq!((&limits["memory_mib"], &limits["processes"]), (&json!(5120), &json!(16_384)));
     assert_has(server.cli(&["quota"]).await.ok(), "with no limit");
-    as_bob(&server, &["agent", "create", "one", "--keep-awake"]).await.ok();
-    as_bob(&server, &["agent", "create", "two"]).await.ok();
-    as_bob(&server, &["machine", "start", "one"]).await.ok();
+    server.cli_as("bob", &["agent", "create", "one", "--keep-awake"]).await.ok();
+    server.cli_as("bob", &["agent", "create", "two"]).await.ok();
+    server.cli_as("bob", &["machine", "start", "one"]).await.ok();
 
     assert_has(server.cli(&["quota", "bob", "--memory", "11G"]).await.failure(), "from 256 to 10240");
     server.cli(&["quota", "bob", "--memory", "512M", "--disk", "200M", "--processes", "200"]).await.ok();
@@ -59,21 +55,26 @@ async fn a_quota_holds_for_all_of_a_members_machines_together() {
     until("it runs within the quota", async || bobs_machine(&server, "one").await["memory_given_mib"] == 512).await;
     assert_eq!(server.get("/users/bob/quota").await["used"]["processes"], 200);
     for [flag, size] in [["--memory", "2G"], ["--disk", "9G"], ["--processes", "2000"]] {
-        assert_has(as_bob(&server, &["agent", "set", "one", flag, size]).await.failure(), "An admin can raise that");
+        assert_has(
+            server.cli_as("bob", &["agent", "set", "one", flag, size]).await.failure(),
+            "An admin can raise that",
+        );
     }
 
     let raise = async {
         until("it waits", async || bobs_machine(&server, "two").await["queued"] == true).await;
         server.cli(&["quota", "bob", "--memory", "default", "--processes", "default"]).await.ok();
     };
-    tokio::join!(as_bob(&server, &["machine", "start", "two"]), raise).0.ok();
+    tokio::join!(server.cli_as("bob", &["machine", "start", "two"]), raise).0.ok();
 
-    as_bob(&server, &["exec", "two", "--", "sh", "-c", "head -c 220M /dev/zero >big; sync -f big; sleep 1000"]).await;
+    server
+        .cli_as("bob", &["exec", "two", "--", "sh", "-c", "head -c 220M /dev/zero >big; sync -f big; sleep 1000"])
+        .await;
     let stopped = async || Some(bobs_machine(&server, "two").await).filter(|machine| machine["state"] == "failed");
     assert_has(eventually("it is stopped", stopped).await["failure"].as_str().unwrap(), "ask an admin for more");
-    assert_has(as_bob(&server, &["checkpoint", "create", "one"]).await.failure(), "ask an admin for more");
-    as_bob(&server, &["exec", "two", "--", "rm", "big"]).await.ok();
-    until("there is room", async || as_bob(&server, &["checkpoint", "create", "one"]).await.code == 0).await;
+    assert_has(server.cli_as("bob", &["checkpoint", "create", "one"]).await.failure(), "ask an admin for more");
+    server.cli_as("bob", &["exec", "two", "--", "rm", "big"]).await.ok();
+    until("there is room", async || server.cli_as("bob", &["checkpoint", "create", "one"]).await.code == 0).await;
     assert!(server.signal(Signal::SIGTERM).await.success());
 }
 

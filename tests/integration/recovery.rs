@@ -21,7 +21,7 @@ async fn a_turn_that_keeps_crashing_the_server_is_set_aside_and_orderly_restarts
         |heard| if heard.last.contains("try again") { say("Fine.") } else { Step { hold: true, ..say("Never") } },
     );
     let conversation = server.begin("Poison").await;
-    for signal in [[Signal::SIGTERM; 5], [Signal::SIGKILL; 5]].concat() {
+    for signal in [[Signal::SIGTERM; 5], [Signal::SIGABRT; 5]].concat() {
         until("it asks the model", async || model.take_count() == 1).await;
         server.restart(signal).await;
     }
@@ -30,6 +30,35 @@ async fn a_turn_that_keeps_crashing_the_server_is_set_aside_and_orderly_restarts
     assert_eq!((events.of("notice").len(), model.take_count()), (9, 0));
     server.post(&format!("{conversation}/retry"), Value::Null).await;
     assert_eq!(server.settled(&conversation).await.reply(), "Fine.");
+}
+
+#[tokio::test]
+async fn a_turn_is_not_set_aside_for_kills_from_outside_or_for_another_turns_crashes() {
+    let (mut server, model) = Server::with_model("anthropic").await;
+    model.improvise(|_| Step { hold: true, ..say("Done at last.") });
+    let innocent = server.begin("Take your time").await;
+    for _ in 0..8 {
+        until("it asks the model", async || model.take_count() == 1).await;
+        server.restart(Signal::SIGKILL).await;
+    }
+
+    let guilty = server.begin("Poison").await;
+    let is_the_guilty_ones = |request: &Value| request["messages"].to_string().contains("Poison");
+    while server.events(&guilty).await.of("turn_end").is_empty() {
+        if model.requests().iter().any(is_the_guilty_ones) {
+            server.signal(Signal::SIGABRT).await;
+            model.take_count();
+            server.serve().await;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    assert_has(server.settled(&guilty).await.error(), "set aside");
+    until("the other has ended", async || {
+        model.release();
+        !server.events(&innocent).await.of("turn_end").is_empty()
+    })
+    .await;
+    assert_eq!(server.settled(&innocent).await.reply(), "Done at last.");
 }
 
 /// The marks, `m` and a number, that follow `before` in a text.
@@ -107,7 +136,7 @@ async fn campaign(server: &mut Server, disk: Option<&Disk>) {
         conversations.push(server.turn("!true").await.0);
     }
 
-    let (mut acknowledged, mut sent, mut resumptions, mut reprieves) = (HashMap::new(), 0, Vec::new(), 0);
+    let (mut acknowledged, mut sent, mut resumptions) = (HashMap::new(), 0, Vec::new());
     for _ in 0..kills {
         let (lifetime, is_over) = (Duration::from_millis(50 + random(900)), Cell::new(false));
         let fate = async {
@@ -140,14 +169,13 @@ async fn campaign(server: &mut Server, disk: Option<&Disk>) {
         if !working.is_empty() && random(2) == 0 {
             let sql = "SELECT state = 'idle' OR last_seq > ? + 1 FROM conversations WHERE id = ?";
             let has_moved = |(id, seq): &(String, u32)| database.query_row(sql, (seq, id), |row| row.get(0)).unwrap();
-            until("every turn has taken a step", async || working.iter().all(has_moved)).await;
+            // `until` looks less and less often, which would be counted in the time.
+            while !working.iter().all(has_moved) {
+                assert!(began.elapsed() < PATIENCE, "a turn has taken no step");
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
             resumptions.push(began.elapsed());
         }
-        // One more kill would rightly have a turn set aside, so it is let finish.
-        let sql = "SELECT count(*) > 0 FROM conversations WHERE suspicion >= 8";
-        let is_a_last_chance = || database.query_row(sql, [], |row| row.get::<_, bool>(0)).unwrap();
-        reprieves += u32::from(is_a_last_chance());
-        until("no turn is on its last chance", async || !is_a_last_chance()).await;
     }
 
     let mut answers = Vec::new();
@@ -171,7 +199,7 @@ async fn campaign(server: &mut Server, disk: Option<&Disk>) {
     assert_eq!(ran.lines().count(), ran.lines().collect::<HashSet<_>>().len(), "{ran}");
     resumptions.sort();
     println!(
-        "{kills} {}, {} messages acknowledged, {} commands' marks, {reprieves} waits for a turn on its last chance. From a start until every turn had logged a step: median {:?}, worst {:?}",
+        "{kills} {}, {} messages acknowledged, {} commands' marks. From a start until every turn had logged a step: median {:?}, worst {:?}",
         if disk.is_some() { "power cuts" } else { "kills" },
         acknowledged.len(),
         ran.lines().count(),

@@ -83,7 +83,7 @@ async fn a_backup_lets_nobody_in_until_it_is_confirmed_and_what_was_revoked_sinc
     // Only a browser can make a real one.
     let passkey = "INSERT INTO passkeys SELECT 'aaaaaaaaaaaaaaaa', id, 'x', '{}', 'A phone', 'localhost', 0, NULL
         FROM users WHERE name = 'robbed'";
-    rusqlite::Connection::open(server.data.join("ingle.db")).unwrap().execute(passkey, []).unwrap();
+    server.database().execute(passkey, []).unwrap();
     let metrics = cli(&server, "admin metrics-token").await.ok();
     let links = [cli(&server, "link kept --json").await.json(), cli(&server, "user invite guest --json").await.json()];
     let key = server.scratch().join("key.txt");
@@ -246,7 +246,7 @@ async fn a_nightly_backup_that_is_made_with_only_the_public_key_does_not_restore
 
     // A plan that was stored before there were seals has no seal key.
     let sql = "UPDATE facts SET value = json_remove(value, '$.seal_key') WHERE name = 'nightly'";
-    rusqlite::Connection::open(server.data.join("ingle.db")).unwrap().execute(sql, []).unwrap();
+    server.database().execute(sql, []).unwrap();
     take_nightly(&server).await;
     assert_has(cli(&server, "admin status").await.ok(), "Nightly backups have no seal");
     assert_has(text(&set_nightly(&server, "").await["seal_line"]), "# INGLE-SEAL-KEY-");

@@ -56,6 +56,10 @@ fn routes_in_source(folder: &Path, found: &mut BTreeSet<String>) {
             routes_in_source(&path, found);
             continue;
         }
+        // Its routes are the API's, which are all in the description.
+        if path.ends_with("api/routing.rs") {
+            continue;
+        }
         let (source, prefix) =
             (std::fs::read_to_string(&path).unwrap(), if path.ends_with("openai.rs") { "/v1" } else { "" });
         assert!(
@@ -115,7 +119,7 @@ async fn furnish(server: &mut Server, telegram: &Telegram) -> HashMap<&'static s
     server.write_note("private.md", PRIVATE).await;
     server.cli(&["--as", "alice", "checkpoint", "create", "ada", "kept"]).await.ok();
     server.sign_in("alice").await;
-    let keys = json!({"p256dh": "BGsX0fLhLEJH-Lzm5WOkQPJ3A32BLeszoPShOUXYmMKWT-NC4v4af5uO5-tKfA-eFivOM1drMV7Oy7ZAaDe_UfU", "auth": "A".repeat(22)});
+    let keys = json!({"p256dh": PUSH_KEY, "auth": "A".repeat(22)});
     let subscription =
         server.post("/push/subscriptions", json!({"endpoint": "http://127.0.0.1:1/private", "keys": keys})).await;
     let schedule = server.post("/agents/ada/schedules", json!({"text": format!("!: {PRIVATE}"), "every": "1d"})).await;
@@ -232,7 +236,7 @@ async fn every_route_answers_each_visitor_as_the_table_says_and_shows_only_the_o
             // Only a browser can make a real one.
             let sql =
                 "INSERT INTO passkeys SELECT 'passkey', id, '', '{}', '', '', 0, NULL FROM users WHERE name = 'alice'";
-            rusqlite::Connection::open(server.data.join("ingle.db")).unwrap().execute(sql, []).unwrap();
+            server.database().execute(sql, []).unwrap();
         }
         let fill = |text: &str| {
             values.iter().fold(text.to_owned(), |text, (name, value)| text.replace(&format!("{{{name}}}"), value))

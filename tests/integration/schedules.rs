@@ -156,13 +156,15 @@ async fn an_unattended_run_goes_on_without_a_host_and_a_run_by_hand_waits_to_be_
 async fn an_agent_schedules_only_what_the_user_confirms_and_a_run_can_schedule_nothing() {
     let (server, model) = Server::with_model("anthropic").await;
     let ask = |timing| [bash(&format!("tools schedule add {timing} Water the plants")), say("So.")];
-    model.script([ask("--cron nonsense"), ask("--every 1h"), ask("--in 1s")].concat());
+    model.script([ask("--cron nonsense"), ask("--every 1h")].concat());
     assert_has(server.turn("Go").await.1.results()[0], "no cron expression");
     let refused = server.begin("Go").await;
     assert_has(server.answer("no").await["question"]["arguments"].as_str().unwrap(), "Every hour");
     server.settled(&refused).await;
     assert_eq!(server.get("/schedules").await["items"], json!([]));
 
+    // The run can ask the model before this turn has ended, so only the turn's first step is in the script.
+    model.script([bash("tools schedule add --in 1s Water the plants")]);
     model.improvise(move |heard| ask("--every 1m")[usize::from(heard.has_results)].clone());
     let conversation = server.begin("Go").await;
     server.answer("always").await;
@@ -232,7 +234,7 @@ async fn a_yes_that_is_being_stored_as_the_command_gives_up_adds_the_schedule_on
     server.approvals(1).await;
 
     // A disk that stalls for longer than the command waits.
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
     tokio::join!(server.answer("once"), async {
         tokio::time::sleep(std::time::Duration::from_millis(1200)).await;

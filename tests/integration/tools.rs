@@ -5,9 +5,6 @@ use serde_json::json;
 use crate::support::model::{KINDS, Step, bash, call, say};
 use crate::support::*;
 
-/// One transparent pixel.
-const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwAChwGA60e6kgAAAABJRU5ErkJggg==";
-
 async fn results(step: Step) -> (Server, Vec<String>) {
     let (server, model) = Server::with_model("anthropic").await;
     model.script([step, say("Seen.")]);
@@ -66,15 +63,13 @@ async fn long_output_is_cut_in_the_middle_and_kept_whole_in_a_file() {
 
 #[tokio::test]
 async fn a_command_that_never_ends_or_never_stops_printing_is_killed() {
-    let step = call("bash", json!({"command": "echo waiting; sleep 1000", "timeout": "1"}))
+    let step = call("bash", json!({"command": "echo waiting; sleep 1000", "timeout": "5"}))
         .and("bash", json!({"command": "yes"}));
     let (server, results) = results(step).await;
-    assert_has(&results[0], "waiting\n[Killed after 1 s.");
+    assert_has(&results[0], "waiting\n[Killed after 5 s.");
     assert_has(&results[1], "[Killed after 128 MiB of output.");
-    let status = std::fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
-    let kib = |name| status.split(name).nth(1).unwrap().split_whitespace().next().unwrap().parse::<i64>().unwrap();
     // Much of it is the program's own code.
-    let peak_kib = kib("VmHWM:") - kib("RssFile:");
+    let peak_kib = server.memory_kib("VmHWM") - server.memory_kib("RssFile");
     assert!(peak_kib < 80_000, "the server held the output: {peak_kib} KiB");
 }
 
@@ -105,7 +100,7 @@ async fn a_background_command_returns_at_once_and_logs_to_a_file() {
 async fn an_image_reaches_a_model_that_sees_and_does_not_jam_one_that_does_not() {
     for kind in KINDS {
         let (server, model) = Server::with_model(kind).await;
-        server.sh(&format!("echo {PNG} | base64 -d >pixel")).await.ok();
+        server.sh(&format!("echo {PNG_IN_BASE64} | base64 -d >pixel")).await.ok();
         model.script([
             call("read", json!({"path": "pixel"})).and("bash", json!({"command": "true"})),
             say("A pixel."),
@@ -113,7 +108,7 @@ async fn an_image_reaches_a_model_that_sees_and_does_not_jam_one_that_does_not()
         ]);
         let (conversation, events) = server.turn("Look").await;
         assert_eq!(events.reply(), "A pixel.");
-        assert_has(model.last_request(), PNG);
+        assert_has(model.last_request(), PNG_IN_BASE64);
 
         server.set(json!({"model": "test/blind"})).await;
         assert_eq!(server.next_turn(&conversation, "Again").await.reply(), "I can't see.");

@@ -6,6 +6,7 @@ use nix::sys::signal::Signal;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::support::conversations::Events;
 use crate::support::model::{KINDS, Step, bash, say};
 use crate::support::*;
 

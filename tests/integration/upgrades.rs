@@ -4,10 +4,20 @@ use serde_json::json;
 
 use crate::support::*;
 
+/// The server has not been started.
+fn with_the_tables_of_format_9() -> (Server, rusqlite::Connection) {
+    let server = Server::new();
+    std::fs::create_dir_all(&server.data).unwrap();
+    let database = server.database();
+    database.execute_batch(include_str!("../../src/store/migrations/009_baseline.sql")).unwrap();
+    (server, database)
+}
+
 /// Each was taken with `--no-disks` and the passphrase `fixture`, of a box with the agent `ada` and what is looked for here.
 #[tokio::test]
 async fn a_backup_of_each_released_format_restores_and_opens_whole() {
-    let formats: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats")).unwrap().collect();
+    let formats: Vec<_> =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/backups")).unwrap().collect();
     assert!(!formats.is_empty());
     for format in formats {
         let mut server = Server::new();
@@ -31,10 +41,7 @@ async fn a_backup_of_each_released_format_restores_and_opens_whole() {
 
 #[tokio::test]
 async fn a_rule_that_allowed_every_write_with_a_secret_asks_again() {
-    let mut server = Server::new();
-    std::fs::create_dir_all(&server.data).unwrap();
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
-    database.execute_batch(include_str!("../../src/store/migrations/009_baseline.sql")).unwrap();
+    let (mut server, database) = with_the_tables_of_format_9();
     let rows = "PRAGMA user_version = 9; PRAGMA foreign_keys = OFF;
         INSERT INTO users (id, name, role, created_at) VALUES ('@', 'admin', 'admin', 0);
         INSERT INTO machines (id, owner_id, hostname, settings) VALUES ('@', '@', 'ada', '{}');
@@ -50,10 +57,7 @@ async fn a_rule_that_allowed_every_write_with_a_secret_asks_again() {
 
 #[tokio::test]
 async fn what_was_read_in_format_9_stays_read() {
-    let mut server = Server::new();
-    std::fs::create_dir_all(&server.data).unwrap();
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
-    database.execute_batch(include_str!("../../src/store/migrations/009_baseline.sql")).unwrap();
+    let (mut server, database) = with_the_tables_of_format_9();
     let rows = "PRAGMA user_version = 9;
         INSERT INTO users (id, name, role, created_at) VALUES ('@a', 'admin', 'admin', 0);
         INSERT INTO machines (id, owner_id, hostname, settings) VALUES ('@a', '@a', 'ada', '{}'), ('@b', '@a', 'bob', '{}');
@@ -70,10 +74,7 @@ async fn what_was_read_in_format_9_stays_read() {
 
 #[tokio::test]
 async fn an_agents_settings_and_messages_from_format_9_keep_their_values() {
-    let mut server = Server::new();
-    std::fs::create_dir_all(&server.data).unwrap();
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
-    database.execute_batch(include_str!("../../src/store/migrations/009_baseline.sql")).unwrap();
+    let (mut server, database) = with_the_tables_of_format_9();
     let rows = r#"PRAGMA user_version = 9;
         INSERT INTO users (id, name, role, created_at) VALUES ('@a', 'admin', 'admin', 0);
         INSERT INTO machines (id, owner_id, hostname, settings) VALUES ('@a', '@a', 'ada', '{}'), ('@b', '@a', 'bob', '{}');

@@ -166,6 +166,11 @@ impl Server {
 
     /// Before it is started, has libfaketime give it a clock of its own, in UTC, that reads `time` now.
     pub fn at(mut self, time: &str) -> Self {
+        self.use_own_clock(time);
+        self
+    }
+
+    pub fn use_own_clock(&mut self, time: &str) {
         let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
         assert!(Path::new(&library).exists(), "libfaketime is not installed: tests/run installs it");
         let settings =
@@ -174,7 +179,6 @@ impl Server {
         self.variables.push(("FAKETIME_TIMESTAMP_FILE", self.scratch().join("clock").display().to_string()));
         self.variables.push(("LD_PRELOAD", library));
         self.set_clock(time);
-        self
     }
 
     /// Before it is started, makes its `mkfs.xfs` fail.
@@ -227,27 +231,16 @@ impl Server {
         Pid::from_raw(self.process.as_ref().unwrap().id().unwrap() as i32)
     }
 
+    /// A size from the server's `/proc/PID/status`, such as `VmHWM`, which is the peak of its resident memory.
+    pub fn memory_kib(&self, field: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let (_, rest) = status.split_once(&format!("{field}:")).unwrap();
+        rest.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     /// Every process under the server, with its name.
     pub fn descendants(&self) -> Vec<(Pid, String)> {
-        let parse = |entry: fs::DirEntry| {
-            let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
-            let (pid, rest) = stat.split_once(" (")?;
-            let (name, rest) = rest.rsplit_once(") ")?;
-            Some((
-                Pid::from_raw(pid.parse().ok()?),
-                name.to_owned(),
-                Pid::from_raw(rest.split(' ').nth(1)?.parse().ok()?),
-            ))
-        };
-        let all: Vec<_> = fs::read_dir("/proc").unwrap().flatten().filter_map(parse).collect();
-        let (mut found, mut parents) = (Vec::new(), vec![self.pid()]);
-        while let Some(parent) = parents.pop() {
-            for (pid, name, _) in all.iter().filter(|(_, _, its_parent)| *its_parent == parent) {
-                found.push((*pid, name.clone()));
-                parents.push(*pid);
-            }
-        }
-        found
+        descendants_of(self.pid())
     }
 
     /// Gives the server an images folder of its own, with the test image in it, and returns that.
@@ -261,6 +254,10 @@ impl Server {
         let _ = (fs::remove_dir_all(own.join("pins")), fs::remove_file(own.join("pins.lock")));
         self.variables.push(("INGLE_IMAGES", own.display().to_string()));
         own
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.data.join("ingle.db")).unwrap()
     }
 
     pub fn log(&self) -> String {
@@ -444,59 +441,6 @@ impl Server {
         let id = self.approvals(1).await[0]["id"].as_str().unwrap().to_owned();
         self.post(&format!("/approvals/{id}/answer"), json!({"answer": answer})).await
     }
-
-    /// Begins a conversation with ada, and returns its path.
-    pub async fn begin(&self, text: &str) -> String {
-        format!(
-            "/conversations/{}",
-            self.post("/agents/ada/conversations", json!({"text": text})).await["conversation"].as_str().unwrap()
-        )
-    }
-
-    /// The path of ada's latest conversation.
-    pub async fn latest_conversation(&self) -> String {
-        let list = self.get("/agents/ada/conversations").await;
-        format!("/conversations/{}", list["items"][0]["id"].as_str().unwrap())
-    }
-
-    pub async fn send(&self, conversation: &str, text: &str) {
-        self.post(&format!("{conversation}/messages"), json!({"text": text})).await;
-    }
-
-    pub async fn events(&self, conversation: &str) -> Events {
-        let (mut events, mut next) = (Vec::new(), Some(0));
-        while let Some(after) = next {
-            let page = self.get(&format!("{conversation}/events?limit=500&after={after}")).await;
-            events.extend(page["items"].as_array().unwrap().clone());
-            next = page["next"].as_u64();
-        }
-        Events(events)
-    }
-
-    /// The events, once the conversation has stopped working.
-    pub async fn settled(&self, conversation: &str) -> Events {
-        eventually("the turn ends", async || (self.get(conversation).await["state"] != "working").then_some(())).await;
-        self.events(conversation).await
-    }
-
-    /// The events, once so many turns have ended.
-    pub async fn after_turns(&self, conversation: &str, count: usize) -> Events {
-        let ended =
-            async || Some(self.events(conversation).await).filter(|events| events.of("turn_end").len() >= count);
-        eventually(&format!("{count} turns have ended"), ended).await
-    }
-
-    /// A whole first turn.
-    pub async fn turn(&self, text: &str) -> (String, Events) {
-        let conversation = self.begin(text).await;
-        let events = self.settled(&conversation).await;
-        (conversation, events)
-    }
-
-    pub async fn next_turn(&self, conversation: &str, text: &str) -> Events {
-        self.send(conversation, text).await;
-        self.settled(conversation).await
-    }
 }
 
 impl Drop for Server {
@@ -507,45 +451,25 @@ impl Drop for Server {
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Events(pub Vec<Value>);
-
-impl Events {
-    pub fn kinds(&self) -> String {
-        self.0.iter().map(|event| event["kind"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
-    }
-
-    pub fn of(&self, kind: &str) -> Vec<&Value> {
-        self.0.iter().filter(|event| event["kind"] == kind).collect()
-    }
-
-    pub fn texts(&self, kind: &str) -> Vec<&str> {
-        self.of(kind).into_iter().map(|event| event["text"].as_str().unwrap()).collect()
-    }
-
-    /// The text of each tool result, in the order of the calls.
-    pub fn results(&self) -> Vec<&str> {
-        let mut results = self.of("tool_result");
-        results.sort_by_key(|result| result["call"].as_u64());
-        results.into_iter().map(|result| result["text"].as_str().unwrap()).collect()
-    }
-
-    /// The final reply of a turn that ended well.
-    #[track_caller]
-    pub fn reply(&self) -> &str {
-        assert_eq!(self.0.last().unwrap()["outcome"], "done", "{:#?}", self.0);
-        self.of("reply").last().unwrap()["text"].as_str().unwrap()
-    }
-
-    /// The error of a turn that failed.
-    #[track_caller]
-    pub fn error(&self) -> &str {
-        assert_eq!(self.0.last().unwrap()["outcome"], "failed", "{:#?}", self.0);
-        self.0.last().unwrap()["error"].as_str().unwrap()
-    }
-}
-
 /// Whether a process has ended. Nothing need have reaped it.
 pub fn is_gone(pid: Pid) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
+}
+
+pub fn descendants_of(ancestor: Pid) -> Vec<(Pid, String)> {
+    let parse = |entry: fs::DirEntry| {
+        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+        let (pid, rest) = stat.split_once(" (")?;
+        let (name, rest) = rest.rsplit_once(") ")?;
+        Some((Pid::from_raw(pid.parse().ok()?), name.to_owned(), Pid::from_raw(rest.split(' ').nth(1)?.parse().ok()?)))
+    };
+    let all: Vec<_> = fs::read_dir("/proc").unwrap().flatten().filter_map(parse).collect();
+    let (mut found, mut parents) = (Vec::new(), vec![ancestor]);
+    while let Some(parent) = parents.pop() {
+        for (pid, name, _) in all.iter().filter(|(_, _, its_parent)| *its_parent == parent) {
+            found.push((*pid, name.clone()));
+            parents.push(*pid);
+        }
+    }
+    found
 }

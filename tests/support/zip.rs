@@ -1,4 +1,4 @@
-//! Makes zip files, for the unit tests of two crates.
+//! Makes zip files. The unit tests of two crates include this too.
 
 use std::io::{Cursor, Write};
 

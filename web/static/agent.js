@@ -1,13 +1,13 @@
 // An agent's page: its conversations, kept up to date, and the first message of another, which then opens.
 
-import { box, compose, form } from "./composer.js";
+import { box, compose, followMessage, form } from "./composer.js";
 import { element, mirror, parse } from "./dom.js";
 import { keepPage, shared } from "./kept.js";
 import { hooks } from "./outbox.js";
 import "./recorder.js";
 import { on, want } from "./stream.js";
 
-hooks.delivered = (conversation) => location.assign(conversation);
+hooks.delivered = followMessage;
 form.addEventListener("sent", () => element("#outbox").scrollIntoView());
 keepPage(location.pathname);
 

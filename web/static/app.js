@@ -4,9 +4,10 @@ import "./approvals.js";
 import "./own-account.js";
 import "./merge.js";
 import "./passkeys.js";
+import { copy } from "./clipboard.js";
 import { element, make, mirror, parse } from "./dom.js";
 import { greet } from "./kept.js";
-import { UNREACHABLE, attempt, submit, toast } from "./net.js";
+import { UNREACHABLE, attempt, isConflict, submit, toast, wordsOf } from "./net.js";
 import { flush } from "./outbox.js";
 import { renewSubscription } from "./push.js";
 import { mayBeSent } from "./questions.js";
@@ -77,15 +78,7 @@ function fit() {
 }
 for (const change of ["resize", "scroll"]) visualViewport?.addEventListener(change, fit);
 
-/** @param {string} text */
-async function copy(text) {
-  if (navigator.clipboard) return navigator.clipboard.writeText(text);
-  // Over plain HTTP there is only the old way.
-  const box = document.body.appendChild(make("textarea", { value: text, className: "unseen", readOnly: true }));
-  box.select();
-  document.execCommand("copy");
-  box.remove();
-}
+if (matchMedia("(pointer: fine)").matches) import("./shortcuts.js").catch(() => {});
 
 document.addEventListener("click", ({ target }) => {
   if (!(target instanceof HTMLButtonElement && target.matches(".copy"))) return;
@@ -105,13 +98,39 @@ document.addEventListener("click", ({ target }) => {
 // A form that was taken is answered with a redirect, and one that was refused is not.
 const [arrival] = performance.getEntriesByType("navigation");
 const done = sessionStorage.getItem("done");
-sessionStorage.removeItem("done");
-if (done && arrival instanceof PerformanceNavigationTiming && arrival.redirectCount > 0) toast(done);
+const wasTaken = sessionStorage.getItem("taken") || (arrival instanceof PerformanceNavigationTiming && arrival.redirectCount > 0);
+for (const key of ["done", "taken"]) sessionStorage.removeItem(key);
+if (done && wasTaken) toast(done);
+
+// What was wrong with a form may be far down its page.
+document.querySelector("main .alert[role=alert]:not(:empty)")?.scrollIntoView({ block: "center" });
+
+/**
+ * Sends a form that has a secret in it. The server never sends that back, so an error is shown without leaving the page.
+ * @param {HTMLFormElement} form
+ * @param {HTMLElement | null} button
+ */
+async function submitKeepingFields(form, button) {
+  try {
+    const { responseURL } = await submit(form, button);
+    if (button?.dataset.done) sessionStorage.setItem("taken", "yes");
+    location.replace(responseURL);
+  } catch (error) {
+    if (isConflict(error)) {
+      // The server has a question, which its own page asks.
+      delete form.dataset.keepsFields;
+      return form.requestSubmit(button);
+    }
+    const alert = form.querySelector(".alert") ?? form.insertBefore(make("p", { className: "alert", role: "alert" }), form.firstChild);
+    alert.textContent = wordsOf(error);
+    alert.scrollIntoView({ block: "center" });
+  }
+}
 
 // A form can ask first, can say that it takes a while or has been done, and can be sent without leaving the page.
 document.addEventListener("submit", (event) => {
   const { target: form, submitter } = event;
-  if (!(form instanceof HTMLFormElement)) return;
+  if (!(form instanceof HTMLFormElement) || form.method === "dialog") return;
   if (!mayBeSent(form, submitter)) return event.preventDefault();
   if (!navigator.onLine && !event.defaultPrevented) {
     toast(UNREACHABLE);
@@ -123,9 +142,13 @@ document.addEventListener("submit", (event) => {
     addEventListener("pagehide", () => (submitter.textContent = words), { once: true });
   }
   if (submitter?.dataset.done) sessionStorage.setItem("done", submitter.dataset.done);
-  if (!("quiet" in form.dataset)) return;
-  event.preventDefault();
-  void attempt(() => submit(form, submitter));
+  if ("keepsFields" in form.dataset) {
+    event.preventDefault();
+    void submitKeepingFields(form, submitter);
+  } else if ("quiet" in form.dataset) {
+    event.preventDefault();
+    void attempt(() => submit(form, submitter));
+  }
 });
 
 void connect();

@@ -11,7 +11,9 @@ export const form = one("#composer", HTMLFormElement);
 export const box = one("#composer textarea", HTMLTextAreaElement);
 const picker = one("#composer [type=file]", HTMLInputElement);
 const agent = form.dataset.agent ?? "";
-const draftKey = `draft ${location.pathname}`;
+/** By the agent's id, because it can be renamed. */
+const agentsDraftKey = `draft ${form.dataset.agentId}`;
+let draftKey = location.pathname.startsWith("/agents/") ? agentsDraftKey : `draft ${location.pathname}`;
 
 function resize() {
   // Its wrapper holds the height meanwhile, or the conversation above would be scrolled by the measuring.
@@ -57,12 +59,31 @@ export function compose(text, files) {
   return attach(files);
 }
 
+/**
+ * What has been typed, and what is typed from now on, is kept under another key.
+ * @param {string} key
+ */
+function moveDraft(key) {
+  localStorage.removeItem(draftKey);
+  box.value = [localStorage.getItem(key), box.value].filter(Boolean).join("\n");
+  draftKey = key;
+  changed();
+}
+
 /** For when the conversation has been deleted. Returns the agent's path, if there was a draft. */
 export function moveDraftToAgent() {
   if (!box.value) return null;
-  localStorage.setItem(`draft ${agent}`, [localStorage.getItem(`draft ${agent}`), box.value].filter(Boolean).join("\n"));
-  localStorage.removeItem(draftKey);
+  moveDraft(agentsDraftKey);
   return agent;
+}
+
+/**
+ * Goes to the conversation that a message has reached, and takes along what has been typed since.
+ * @param {string} conversation Its path.
+ */
+export function followMessage(conversation) {
+  if (draftKey !== `draft ${conversation}`) moveDraft(`draft ${conversation}`);
+  location.assign(conversation);
 }
 
 hooks.edit = (letter) => void compose(letter.text, letter.attachments.map(({ file }) => file));

@@ -10,12 +10,14 @@ import { keepPage } from "./kept.js";
 import { readAnswerIfSpoken } from "./listening.js";
 import { post } from "./net.js";
 import { renewKey } from "./once.js";
+import "./reading.js";
 import "./recorder.js";
 import { toEnd, watchTop } from "./scroller.js";
+import { foldSteps } from "./steps.js";
 import { follow, on } from "./stream.js";
+import { setQuietFor, showActivity } from "./waiting.js";
 
 const chat = element("#chat");
-const activity = element("#activity");
 const here = location.pathname;
 const hint = box.placeholder;
 let lastSeq = Number(chat.dataset.seq);
@@ -36,6 +38,7 @@ function isNext(seq) {
 on("event", (/** @type {{seq: number, html: string, isReply: boolean}} */ { seq, html, isReply }) => {
   if (!isNext(seq)) return;
   draft.add(html, isReply);
+  if (html.includes("data-step")) foldSteps();
   const added = document.getElementById(`event-${seq}`);
   if (added?.dataset.key) document.querySelector(`[data-awaits="${CSS.escape(added.dataset.key)}"]`)?.remove();
   if (isReply) element("#announcer").textContent = added?.querySelector(".prose")?.textContent?.slice(0, 500) ?? "";
@@ -56,25 +59,10 @@ on("output", (/** @type {{call: number, text: string}} */ { call, text }) => {
   if (wasAtEnd) output.scrollTop = output.scrollHeight;
 });
 
-let countdown = 0;
-
-/**
- * @param {string} words
- * @param {number | null} retryAt The seconds in the words are counted down to this.
- */
-function showActivity(words, retryAt) {
-  clearTimeout(countdown);
-  const seconds = Math.ceil(((retryAt ?? 0) - performance.now()) / 1000);
-  const text = retryAt === null ? words : words.replace(/ in \d+ s/, seconds > 0 ? ` in ${seconds} s` : "");
-  // A screen reader is not to hear every second.
-  activity.ariaLive = seconds > 0 && activity.textContent?.startsWith("Trying") ? "off" : "polite";
-  if (activity.textContent !== text) activity.textContent = text;
-  if (seconds > 0) countdown = setTimeout(showActivity, 250, words, retryAt);
-}
-
 on("draft", (/** @type {draft.More} */ more) => {
   draft.extend(more);
-  showActivity(more.activity, more.retryInMs === null ? null : performance.now() + more.retryInMs);
+  if (more.settled || more.rest || more.thinking) setQuietFor(0);
+  showActivity(more.activity, more.retryInMs);
 });
 
 const markRead = () => post(`${here}/read?through=${lastSeq}`).catch(() => {});
@@ -85,10 +73,12 @@ function keepCopy() {
 }
 
 // It comes whenever the page has caught up.
-on("state", (/** @type {{state: string, title: string, unread: boolean}} */ { state, title, unread }) => {
+on("state", (/** @type {{state: string, title: string, unread: boolean, quietMs: number}} */ { state, title, unread, quietMs }) => {
+  foldSteps();
   // A Stop whose answer was lost must not pass for the Stop of a later turn.
   if (chat.dataset.state !== state) renewKey(one("#stop", HTMLFormElement));
   chat.dataset.state = state;
+  setQuietFor(quietMs);
   element("#title").textContent = title;
   document.title = `${title} · Ingle`;
   box.placeholder = state === "working" ? "Steer it" : hint;
@@ -111,7 +101,3 @@ on("gone", () => location.replace(moveDraftToAgent() ?? "/"));
 
 document.addEventListener("visibilitychange", () => document.hidden && keepCopy());
 form.addEventListener("sent", toEnd);
-
-// Back leads to the list that the reader came from.
-const from = new URL(document.referrer || location.href);
-if (from.origin === location.origin && /^\/(search|agents\/[^/]+)$/.test(from.pathname)) one(".back", HTMLAnchorElement).href = from.href;

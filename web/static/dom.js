@@ -1,3 +1,5 @@
+import { localize } from "./formats.js";
+
 /**
  * The element that `selector` finds, which the page's template always has.
  * @template {Element} T
@@ -29,7 +31,11 @@ export function make(tag, properties, ...children) {
 }
 
 /** @param {string} html Rendered and escaped by the server. */
-export const parse = (html) => make("template", { innerHTML: html }).content;
+export function parse(html) {
+  const { content } = make("template", { innerHTML: html });
+  localize(content);
+  return content;
+}
 
 /**
  * Makes the children of `parent`, from place `start` on, the same as `nodes`. What is the same already is not touched,

@@ -68,7 +68,7 @@ export function add(html, isReply) {
     draft.thinking.textContent = event.querySelector(".thinking p")?.textContent ?? "";
     if (draft.thinking.hasChildNodes()) draft.fold.hidden = false;
     else draft.fold.remove();
-    draft.whole.id = prose.parentElement?.id ?? "";
+    for (const { name, value } of prose.parentElement?.attributes ?? []) draft.whole.setAttribute(name, value);
     draft = blank();
     return;
   }

@@ -1,10 +1,8 @@
-// What a conversation has for the ear: its replies, read aloud by the device, and its recordings.
+// A conversation's replies, read aloud by the device.
 
-import { element, make } from "./dom.js";
-import { attempt } from "./net.js";
+import { element } from "./dom.js";
 import { SPOKEN } from "./outbox.js";
 
-const TYPES = { m4a: "audio/mp4", mp3: "audio/mpeg", mp4: "audio/mp4", oga: "audio/ogg", opus: "audio/ogg" };
 const events = element("#events");
 const speech = /** @type {SpeechSynthesis | undefined} */ (window.speechSynthesis);
 
@@ -27,9 +25,9 @@ function sentencesOf(reply) {
 
 /** @param {HTMLElement | undefined} button */
 function showPlaying(button) {
-  if (playing) playing.textContent = "Read aloud";
+  if (playing) playing.ariaLabel = "Read aloud";
   playing = button;
-  if (playing) playing.textContent = "Stop reading";
+  if (playing) playing.ariaLabel = "Stop reading";
 }
 
 /** @param {Element[]} replies */
@@ -59,42 +57,30 @@ export function readAnswerIfSpoken() {
   }
 }
 
+/**
+ * A turn's replies, but for those that are folded away with its steps.
+ * @param {Element} button At the turn's end.
+ */
+export function repliesBefore(button) {
+  const replies = [];
+  let earlier = button.closest(".turn-end")?.previousElementSibling;
+  for (; earlier && !earlier.matches(".turn-end"); earlier = earlier.previousElementSibling) {
+    if (earlier.matches(".reply:not([hidden])")) replies.unshift(earlier);
+  }
+  return replies;
+}
+
 /** @param {HTMLElement} button */
 function toggle(button) {
   const wasPlaying = playing === button;
   if (speech?.speaking || speech?.pending) speech.cancel();
   showPlaying(wasPlaying ? undefined : button);
-  if (wasPlaying) return;
-  const replies = [];
-  let earlier = button.closest(".turn-end")?.previousElementSibling;
-  for (; earlier && !earlier.matches(".turn-end"); earlier = earlier.previousElementSibling) if (earlier.matches(".reply")) replies.unshift(earlier);
-  speak(replies);
-}
-
-/**
- * The server sends a file only as a download, since an agent may have made it. So it is fetched, and played from memory.
- * @param {HTMLAnchorElement} link
- */
-async function play(link) {
-  const response = await fetch(link.href);
-  if (!response.ok) throw new Error("That recording could not be fetched.");
-  const ending = link.dataset.audio?.split(".").pop()?.toLowerCase() ?? "";
-  const type = /** @type {Record<string, string>} */ (TYPES)[ending] ?? `audio/${ending}`;
-  const player = make("audio", { controls: true, autoplay: true, src: URL.createObjectURL(new Blob([await response.blob()], { type })) });
-  // From then on the link saves the file, which is all that can be done if the browser can't play it.
-  delete link.dataset.audio;
-  player.onerror = () => player.replaceWith(link);
-  link.replaceWith(player);
+  if (!wasPlaying) speak(repliesBefore(button));
 }
 
 events.classList.toggle("speaks", Boolean(speech));
-events.addEventListener("click", (event) => {
-  const target = event.target instanceof Element && event.target.closest(".read-aloud, a[data-audio]");
-  if (target instanceof HTMLAnchorElement) {
-    event.preventDefault();
-    void attempt(() => play(target));
-  } else if (target instanceof HTMLElement) {
-    toggle(target);
-  }
+events.addEventListener("click", ({ target }) => {
+  const button = target instanceof Element && target.closest(".read-aloud");
+  if (button instanceof HTMLElement) toggle(button);
 });
 addEventListener("pagehide", () => speech?.cancel());

@@ -33,9 +33,10 @@ export const isConflict = (error) => error instanceof Failure && error.status ==
  * @param {string} url
  * @param {object} [body]
  * @param {(fraction: number) => void} [onProgress]
+ * @param {AbortSignal} [signal]
  * @returns {Promise<XMLHttpRequest>}
  */
-export function post(url, body, onProgress) {
+export function post(url, body, onProgress, signal) {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
     let timer = 0;
@@ -51,6 +52,7 @@ export function post(url, body, onProgress) {
       else wait(PATIENCE_MS);
       onProgress?.(loaded / (total || 1));
     };
+    signal?.addEventListener("abort", giveUp);
     if (isUpload) addEventListener("offline", giveUp);
     request.onloadend = () => {
       clearTimeout(timer);

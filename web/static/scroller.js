@@ -1,6 +1,7 @@
 // Where the reader is in a conversation. At its end they stay at its end; anywhere else, nothing moves under them.
 
 import { element, make, parse } from "./dom.js";
+import { foldSteps } from "./steps.js";
 
 const NEAR_PX = 40;
 
@@ -28,7 +29,7 @@ scroller.addEventListener("scroll", () => {
 
 // A card that is opened stays where it is.
 scroller.addEventListener("click", ({ target }) => {
-  if (!(target instanceof Element && target.closest("summary"))) return;
+  if (!(target instanceof Element && target.closest("summary, .step-line"))) return;
   isAtEnd = false;
   requestAnimationFrame(() => (isAtEnd = distanceToEnd() < NEAR_PX));
 });
@@ -40,7 +41,7 @@ const growth = new ResizeObserver(() => {
 for (const part of [scroller, element("#chat")]) growth.observe(part);
 toEndButton.addEventListener("click", toEnd);
 
-const firstInView = () => [...scroller.querySelectorAll("#events > [id^=event]")].find((event) => event.getBoundingClientRect().bottom > scroller.offsetTop);
+const firstInView = () => [...scroller.querySelectorAll("#events > [id^=event]:not([hidden])")].find((event) => event.getBoundingClientRect().bottom > scroller.offsetTop);
 
 /**
  * @param {Element} anchor
@@ -63,7 +64,9 @@ async function loadEarlier() {
   const anchor = firstInView() ?? element("#outbox");
   const { top } = anchor.getBoundingClientRect();
   link.replaceWith(parse(html));
-  holdAt(anchor, top);
+  foldSteps();
+  if (isAtEnd) toEnd();
+  else if (!anchor.hasAttribute("hidden")) holdAt(anchor, top);
   watchTop();
   return true;
 }
@@ -78,15 +81,18 @@ addEventListener("pagehide", () => {
   sessionStorage.setItem(placeKey, JSON.stringify(anchor ? [anchor.id, anchor.getBoundingClientRect().top] : []));
 });
 
-/** The first thing that the agent has said since the user last looked, which is given a mark. */
+/** Marks where the user last stopped reading. Returns the first answer after that, or else the first thing that is new. */
 async function firstUnread() {
   const read = Number(element("#chat").dataset.read);
   const all = () => [...scroller.querySelectorAll("#events > [id^=event]")];
   const isNew = (/** @type {Element} */ { id }) => Number(id.slice("event-".length)) > read;
   for (let pages = 0; read >= 0 && pages < 3 && all().every(isNew) && (await loadEarlier()); ) pages += 1;
-  const first = all().find((event) => isNew(event) && !event.matches(".sent"));
-  if (first && read > 0) first.before(make("p", { className: "new" }, "New"));
-  return first?.id;
+  const unread = all().filter((event) => isNew(event) && !event.matches(".sent, [hidden]"));
+  const [first] = unread;
+  const line = first?.previousElementSibling?.matches(".step-line") ? first.previousElementSibling : null;
+  if (read > 0) (line ?? first)?.before(make("p", { className: "new" }, "New"));
+  const isAnAnswer = (/** @type {Element} */ event) => event.matches(".reply") && !event.nextElementSibling?.matches("[data-step], .step-line");
+  return (unread.find(isAnAnswer) ?? first)?.id;
 }
 
 /** Goes back to where the reader was before a reload or a visit elsewhere, to the event that the address names, or to what is new. */
@@ -97,7 +103,7 @@ async function findPlace() {
   const [id, top] = left.length > 0 ? left : [named || (await firstUnread()), scroller.offsetTop + 56];
   for (let pages = 0; id && pages < 20 && !document.getElementById(id) && (await loadEarlier()); ) pages += 1;
   const anchor = id && document.getElementById(id);
-  if (anchor) {
+  if (anchor && !anchor.hidden) {
     holdAt(anchor, top);
     isAtEnd = distanceToEnd() < NEAR_PX;
   }

@@ -82,7 +82,8 @@ export async function connect() {
     if (response.type === "opaqueredirect") return toSignIn();
     if (response.status === 404) {
       // It may be an agent that is no longer shared, of which no copy is to stay here.
-      await window.caches?.delete("pages");
+      await window.caches?.open("pages").then((pages) => pages.delete(location.pathname, { ignoreVary: true }));
+      navigator.serviceWorker?.controller?.postMessage("check all");
       return listeners.has("gone") ? tell({ kind: "gone" }) : location.replace("/");
     }
     if (response.ok && response.body) await read(response.body, signal);

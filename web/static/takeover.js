@@ -51,6 +51,7 @@ function followFocus({ wants_keyboard, is_password, options: labels, chosen }, i
 /** The page is laid out for the room that it has here. */
 function takeOver() {
   hasFitted = true;
+  if (history.state !== "in control") history.pushState("in control", "", location.pathname);
   send({ kind: "take_over", viewport: { width: stage.clientWidth, height: stage.clientHeight } });
 }
 
@@ -70,8 +71,8 @@ on("state", (/** @type {State} */ state) => {
   dialog.hidden = !state.dialog || !isDriving();
   element("#dialog p").textContent = state.dialog?.message || "Leave this page?";
   answer.hidden = state.dialog?.kind !== "prompt";
-  if (wantsControl || (isDriving() && !hasFitted)) takeOver();
   if (wantsControl) history.replaceState(null, "", location.pathname);
+  if (wantsControl || (isDriving() && !hasFitted)) takeOver();
   wantsControl = false;
 });
 
@@ -86,6 +87,15 @@ on("gone", () => close("The lease has ended."));
 // What the user does
 
 element("#take-over").addEventListener("click", takeOver);
+
+// Whoever goes back has finished, and the agent must not stay locked out. Taking over adds an entry to the history, so that
+// the phone's own Back comes here first.
+element(".back").addEventListener("click", (event) => {
+  if (!isDriving()) return;
+  event.preventDefault();
+  send({ kind: "hand_back" });
+});
+addEventListener("popstate", () => (isDriving() ? send({ kind: "hand_back" }) : history.back()));
 
 let resizing = 0;
 new ResizeObserver(() => {

@@ -5,6 +5,7 @@ import { spell } from "./keys.js";
 import { attempt, post } from "./net.js";
 import { draw, measure, toFoot, view } from "./screen.js";
 import { connect, follow, on } from "./stream.js";
+import { readZoom } from "./terminal-zoom.js";
 import { readKeys } from "./typing.js";
 
 /** Keys that have waited longer than this for a connection are dropped: the screen may have changed meanwhile. */
@@ -25,7 +26,7 @@ on("screen", (/** @type {import("./screen.js").Changes} */ changes) => {
   draw((modes = changes));
   status.textContent = agent;
   isOpen = true;
-  if (changes.is_first && Date.now() - typedAt > STALE_MS) untold = "";
+  if (changes.is_first && Date.now() - typedAt > STALE_MS) unsent = "";
   if (changes.is_first) void flush();
 });
 on("lost", () => {
@@ -38,7 +39,7 @@ function end(why) {
   element("#why").textContent = why;
   ended.hidden = false;
   isOpen = false;
-  untold = "";
+  unsent = "";
 }
 on("ended", () => end("The shell has ended."));
 on("error", ({ detail }) => end(detail));
@@ -49,7 +50,7 @@ element("#restart").addEventListener("click", () => {
 
 // Keys go one request at a time, so they arrive in order. Those in a request that failed are not sent again.
 
-let untold = "";
+let unsent = "";
 let typedAt = 0;
 let isResized = false;
 let isSending = false;
@@ -57,9 +58,9 @@ let isSending = false;
 async function flush() {
   if (isSending) return;
   isSending = true;
-  while (isOpen && (untold || isResized)) {
-    const typed = { text: untold, window: isResized ? measure() : null };
-    [untold, isResized] = ["", false];
+  while (isOpen && (unsent || isResized)) {
+    const typed = { text: unsent, window: isResized ? measure() : null };
+    [unsent, isResized] = ["", false];
     await attempt(() => post(url, typed));
   }
   isSending = false;
@@ -67,8 +68,8 @@ async function flush() {
 
 /** @param {string} text */
 function type(text) {
-  if (!untold) typedAt = Date.now();
-  untold += text;
+  if (!unsent) typedAt = Date.now();
+  unsent += text;
   // Another device may have given it another size. Whoever types has theirs.
   const { rows, columns } = measure();
   isResized ||= rows !== modes.rows || columns !== modes.columns;
@@ -77,14 +78,16 @@ function type(text) {
 }
 
 let resizing = 0;
-new ResizeObserver(() => {
+function resize() {
   toFoot();
   clearTimeout(resizing);
   resizing = setTimeout(() => {
     isResized = true;
     void flush();
   }, 100);
-}).observe(view);
+}
+new ResizeObserver(resize).observe(view);
+readZoom(resize);
 
 // Ctrl and Alt in the row of keys hold for the next key.
 
@@ -114,7 +117,7 @@ readKeys(keyboard, press);
 
 keyboard.addEventListener("keydown", (event) => {
   const isText = [...event.key].length === 1 && (!(event.ctrlKey || event.altKey) || event.getModifierState("AltGraph") || event.key > "~");
-  const isBrowsers = event.metaKey || (event.ctrlKey && event.shiftKey) || (event.key === "Tab" && event.ctrlKey);
+  const isBrowsers = event.metaKey || (event.ctrlKey && event.shiftKey) || (event.key === "Tab" && event.ctrlKey) || (event.key === "Escape" && event.shiftKey);
   if (!isText && !isBrowsers && !event.isComposing && press(event.key, event)) event.preventDefault();
 });
 

@@ -9,6 +9,7 @@ const worker = /** @type {ServiceWorkerGlobalScope} */ (/** @type {unknown} */ (
 
 const SHELL_CACHE = `shell ${SHELL.version}`;
 const KEPT_PAGE = /^\/((agents|conversations)\/[^/]+)?$/;
+const DOWNLOAD = /\/(export|bundle|files\/(content|[0-9a-f]+))$/;
 const MOST_PAGES = 30;
 /** After this long, a page that has been kept is shown, and catches up by itself. */
 const PATIENCE_MS = 3_000;
@@ -23,16 +24,35 @@ worker.addEventListener("activate", (event) => event.waitUntil(worker.clients.cl
 async function dropOldVersions() {
   const old = (await caches.keys()).filter((name) => name.startsWith("shell ") && name !== SHELL_CACHE);
   if (old.length === 0) return;
+  await Promise.all([...old.map((name) => caches.delete(name)), dropPages()]);
+  void refreshDropped();
+}
+
+/** The paths of the pages that were kept, and are to be fetched again. @type {string[]} */
+const dropped = [];
+
+/** Counts deletions and sign-outs. A page that was asked for before the last one is not kept. */
+let era = 0;
+
+/** Any page may show something of what has been deleted, so none stays as it is. */
+async function dropPages() {
+  era++;
   const pages = await (await caches.open("pages")).keys();
-  await Promise.all([...old, "pages"].map((name) => caches.delete(name)));
-  for (const { url } of pages) refresh(new URL(url).pathname);
+  dropped.push(...pages.map(({ url }) => new URL(url).pathname));
+  await caches.delete("pages");
+}
+
+async function refreshDropped() {
+  for (const path of dropped.splice(0)) await refresh(path);
 }
 
 /**
  * @param {string} path
  * @param {Response} response
+ * @param {number} askedIn The era in which it was asked for.
  */
-async function keep(path, response) {
+async function keep(path, response, askedIn) {
+  if (askedIn !== era) return undefined;
   if (response.type === "opaqueredirect") return caches.delete("pages");
   const pages = await caches.open("pages");
   if (response.status === 404) return pages.delete(path);
@@ -43,10 +63,14 @@ async function keep(path, response) {
 
 /** @param {string} path */
 function refresh(path) {
-  return fetch(path, { redirect: "manual" }).then((response) => keep(path, response)).catch(() => {});
+  const askedIn = era;
+  return fetch(path, { redirect: "manual" }).then((response) => keep(path, response, askedIn)).catch(() => {});
 }
 
-worker.addEventListener("message", (event) => KEPT_PAGE.test(event.data) && event.waitUntil(refresh(event.data)));
+worker.addEventListener("message", (event) => {
+  if (event.data === "check all") event.waitUntil(dropPages().then(refreshDropped));
+  else if (KEPT_PAGE.test(event.data)) event.waitUntil(refresh(event.data));
+});
 
 /**
  * @param {FetchEvent} event
@@ -55,8 +79,11 @@ worker.addEventListener("message", (event) => KEPT_PAGE.test(event.data) && even
  */
 async function navigate(event, { pathname, search }) {
   const isKept = KEPT_PAGE.test(pathname) && !search;
+  const askedIn = era;
   const fetched = fetch(event.request).then((response) => {
-    if (isKept) event.waitUntil(keep(pathname, response.clone()));
+    if (isKept) event.waitUntil(keep(pathname, response.clone(), askedIn));
+    // A deletion has been carried out by the time that the next page comes.
+    event.waitUntil(refreshDropped());
     return response;
   }).catch(() => undefined);
   const copy = isKept ? await caches.match(pathname, { cacheName: "pages", ignoreVary: true }) : undefined;
@@ -80,10 +107,11 @@ worker.addEventListener("fetch", (event) => {
   if (url.origin !== location.origin) return;
   if (request.method === "POST") {
     if (url.pathname === "/share") event.respondWith(takeShare(request));
-    if (url.pathname.endsWith("/delete")) event.waitUntil(caches.delete("pages"));
+    if (url.pathname === "/sign-out") era++;
+    if (url.pathname.endsWith("/delete")) event.waitUntil(dropPages());
   } else if (SHELL.files.includes(url.pathname)) {
     event.respondWith(caches.match(url.pathname, { ignoreVary: true }).then((copy) => copy ?? fetch(request)));
-  } else if (request.destination === "document" && !/\/(export|bundle|files\/[^/]+)$/.test(url.pathname)) {
+  } else if (request.destination === "document" && !DOWNLOAD.test(url.pathname)) {
     // A frame's navigation is left to the browser. Passed on from here, the server would take it for a followed link.
     event.respondWith(navigate(event, url));
   }

@@ -144,8 +144,11 @@ impl Memory {
         for (number, entry) in entries.iter().enumerate() {
             let file = self.root.join(&entry.path);
             let is_a_lone_file = fs::symlink_metadata(&file).is_ok_and(|about| about.is_file() && about.nlink() == 1);
-            // Through a linked folder, it would be some other file.
-            let is_in_place = || fs::canonicalize(&file).is_ok_and(|real| real == file);
+            // Through a linked folder, it would be some other file. `canonicalize` can't tell, because `root` is itself
+            // reached through a link in `/proc`.
+            let is_a_folder =
+                |path: &Path| fs::symlink_metadata(self.root.join(path)).is_ok_and(|about| about.is_dir());
+            let is_in_place = || Path::new(&entry.path).ancestors().skip(1).all(is_a_folder);
             if (update.erase || entry.state == EntryState::Gone) && is_a_lone_file && is_in_place() {
                 fs::hard_link(&file, outgoing.join(number.to_string()))?;
             }

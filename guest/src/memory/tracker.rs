@@ -132,7 +132,9 @@ impl Tracker {
                 _ if event.mask.contains(Flags::IN_Q_OVERFLOW) || suspects.len() >= MOST_SUSPECTS => String::new(),
                 (Some(folder), Some(name)) => name.to_str().map_or_else(|| folder.clone(), |name| join(folder, name)),
                 _ => {
-                    event.mask.contains(Flags::IN_IGNORED).then(|| folders.remove(&event.wd));
+                    if event.mask.contains(Flags::IN_IGNORED) {
+                        folders.remove(&event.wd);
+                    }
                     continue;
                 }
             };

@@ -2,11 +2,10 @@
 
 mod suspension;
 
-use agent::{Agent, Error, access};
+use agent::{Agent, Error, access, run_to_end};
 use approval::Approvals;
 use base::amounts::{count, size};
 use base::ids::{Invalid, Name, UserId};
-use base::sys::spawn;
 use browser::Browsers;
 use conversation::{Conversations, log, prompt, reading};
 use gateway::Gateway;
@@ -138,7 +137,7 @@ impl Sharing {
         }
         let refusal = (!is_confirmed && !preview.history().is_empty()).then(|| preview.words(name.as_str()));
         let (sharing, agent, user) = (self.clone(), agent.clone(), user.clone());
-        see_through(async move {
+        run_to_end(async move {
             let own = agent.clone();
             let write = sharing.store.try_write(move |db| {
                 if !access::share(db, &own, &user)? {
@@ -168,7 +167,7 @@ impl Sharing {
             return Err(Error::Invalid("an agent's owner can't leave it"));
         }
         let (sharing, agent, user) = (self.clone(), agent.clone(), user.clone());
-        see_through(async move {
+        run_to_end(async move {
             // Their turns would otherwise go on as the owner's, and past their own limit.
             let (id, person) = (agent.id.clone(), user.clone());
             for conversation in sharing.store.read(move |db| log::unfinished_for(db, &id, &person)).await? {
@@ -215,16 +214,11 @@ impl Sharing {
     /// Gives the agent one of those back, or takes it away for good.
     pub async fn settle(&self, agent: &Agent, credential: Credential, is_confirmed: bool) -> Result<(), Error> {
         let (sharing, agent) = (self.clone(), agent.clone());
-        see_through(async move {
+        run_to_end(async move {
             let machine = agent.machine.clone();
             sharing.store.try_write(move |db| suspension::settle(db, &agent, &credential, is_confirmed)).await?;
             Ok(sharing.gateway.change(&machine, |_, _| Ok(())).await?)
         })
         .await
     }
-}
-
-/// In a task of its own, so that a client that hangs up can't leave it half done.
-async fn see_through(work: impl Future<Output = Result<(), Error>> + Send + 'static) -> Result<(), Error> {
-    spawn(work).await.map_err(|_| Error::Interrupted)?
 }

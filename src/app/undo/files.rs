@@ -1,7 +1,6 @@
 //! Earlier versions of one file or folder: looking at them, and bringing one back.
 
-use agent::{Agent, Error};
-use base::sys::spawn;
+use agent::{Agent, Error, run_to_end};
 use ingle_guest::protocol::WORKSPACE;
 use machine::{Viewer, comparing};
 use point::Cause;
@@ -53,8 +52,7 @@ impl Undo {
             viewer.guest.read_file(&path).await.map_err(machine::Error::from)?;
         }
         let (undo, agent) = (self.clone(), agent.clone());
-        // A task of its own, so that a client that hangs up can't leave half of a folder.
-        let task = spawn(async move {
+        run_to_end(async move {
             let UndoParts { machines, points, .. } = &*undo.parts;
             let guest = machines.wake(&agent.machine).await?;
             let alone = points.hold(&agent.id).await;
@@ -64,7 +62,7 @@ impl Undo {
             comparing::copy_across(&viewer.guest, &guest, &path).await.map_err(machine::Error::from)?;
             drop(viewer);
             Ok(before)
-        });
-        task.await.map_err(|_| Error::Interrupted)?
+        })
+        .await
     }
 }

@@ -16,10 +16,9 @@ mod preview;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent::{Agent, Error};
+use agent::{Agent, Error, run_to_end};
 use base::ids::{AgentId, CloneId, ConversationId};
 use base::sys::locks::{Alone, Locks};
-use base::sys::spawn;
 use conversation::event::{Body, Rewind, Seq};
 use conversation::{Conversations, Log, State, jobs, log};
 use gateway::Gateway;
@@ -90,13 +89,12 @@ impl Undo {
 
     pub async fn go_back(&self, agent: &Agent, target: Target, terms: Terms) -> Result<Undone, Error> {
         let (undo, agent) = (self.clone(), agent.clone());
-        // A task of its own, so that a client that hangs up can't leave it half done.
-        let task = spawn(async move {
+        run_to_end(async move {
             let _alone = undo.one_at_a_time.lock(&agent.id).await;
             undo.finish_any(&agent).await?;
             undo.carry_out(&agent, target, terms).await
-        });
-        task.await.map_err(|_| Error::Interrupted)?
+        })
+        .await
     }
 
     async fn carry_out(&self, agent: &Agent, target: Target, Terms { seen, then }: Terms) -> Result<Undone, Error> {
@@ -193,11 +191,7 @@ impl Undo {
 
     async fn unfinished(&self, agent: &Agent) -> Result<Vec<ConversationId>, Error> {
         let id = agent.id.clone();
-        let read = self.parts.store.read(move |db| {
-            Ok([log::unfinished(db, State::Working, Some(&id))?, log::unfinished(db, State::Waiting, Some(&id))?]
-                .concat())
-        });
-        Ok(read.await?)
+        Ok(self.parts.store.read(move |db| log::working_or_waiting(db, &id)).await?)
     }
 
     /// The one transaction: from here on the undo has happened. `before` is the point that a redo would go to.

@@ -3,12 +3,13 @@
 use agent::{Agent, Error};
 use base::ids::{AgentId, ConversationId, Digest, Invalid};
 use conversation::event::Seq;
+use conversation::log;
 use conversation::rewinds::Folds;
 use conversation::turns::{self, TurnSpan};
 use point::Point;
 use rusqlite::{Connection, Row};
 use serde::{Deserialize, Serialize};
-use store::{Sql, Time, value};
+use store::{Sql, Time};
 
 use super::Undo;
 
@@ -214,7 +215,7 @@ fn rewinding(db: &Connection, id: &ConversationId, to: Seq) -> rusqlite::Result<
         now.0.iter().filter(|fold| !then.0.contains(fold)).chain(then.0.iter().filter(|fold| !now.0.contains(fold)));
     let first = differing.map(|fold| fold.start - 1).min().unwrap_or(to).min(to);
 
-    let title = db.first("SELECT title FROM conversations WHERE id = ?", [id], value)?.unwrap_or_default();
+    let title = log::title(db, id)?.unwrap_or_default();
     let mut rewound = RewoundConversation { id: id.clone(), title, to, undone: Vec::new(), redone: Vec::new() };
     for TurnSpan { start, end, at, has_changes, .. } in turns::after(db, id, first)? {
         let (is_shown, was_shown) = (!now.hide(start), start <= to && !then.hide(start));

@@ -75,7 +75,9 @@ impl Actor<'_> {
             // The page may have cut it short, or set it out in groups.
             Ok(Ok(answer)) => self.remember(field, text(&answer["value"])),
             Ok(Err(fault)) => {
-                is_new.then(|| lock(&self.lease.0.secrets).fields.remove(&node));
+                if is_new {
+                    lock(&self.lease.0.secrets).fields.remove(&node);
+                }
                 return Err(fault);
             }
             // It has sent its form at the last digit.

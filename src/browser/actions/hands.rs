@@ -13,7 +13,7 @@ use crate::{Error, Result, failed};
 
 const MOST_KEYS: usize = 100;
 
-/// What a page does in answer, such as opening a dialog or closing its tab, is no failure of the hand's.
+/// What a page does in answer, such as opening a dialog or closing its tab, does not mean that the click or the key failed.
 fn whatever_follows(outcome: Result<()>) -> Result<()> {
     if let Err(Error::Dialog | Error::Declined(_)) = outcome { Ok(()) } else { outcome }
 }

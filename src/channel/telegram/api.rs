@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 /// Telegram lets a bot fetch no larger file, and send none that is larger than the second.
 pub const LARGEST_DOWNLOAD: u64 = 20 << 20;
 pub const LARGEST_UPLOAD: u64 = 50_000_000;
+/// Of an answer that is not a file. A hundred updates, each as long as Telegram allows, are far smaller.
+const LARGEST_ANSWER: usize = 32 << 20;
 const PATIENCE: Duration = Duration::from_secs(30);
 const FILE_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -164,9 +166,17 @@ fn client() -> Result<&'static Client, Failure> {
 }
 
 async fn answer_to<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Failure> {
-    let response = request.send().await.map_err(Failure::of_transport)?;
+    let mut response = request.send().await.map_err(Failure::of_transport)?;
     let status = response.status();
-    let mut body = response.bytes().await.map_err(|_| Failure::Unanswered)?.to_vec();
+    let mut body = Vec::new();
+    while let Some(piece) = response.chunk().await.map_err(|_| Failure::Unanswered)? {
+        if body.len() + piece.len() > LARGEST_ANSWER {
+            tracing::warn!("an answer from Telegram is over {} MiB, so it is not read", LARGEST_ANSWER >> 20);
+            // The request may have been carried out, as with any answer that is lost.
+            return Err(Failure::Unanswered);
+        }
+        body.extend_from_slice(&piece);
+    }
     base::text::mend_surrogates(&mut body);
     let mut answer: Value = serde_json::from_slice(&body).unwrap_or_default();
     if answer["ok"] != true {

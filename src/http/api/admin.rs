@@ -7,25 +7,30 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::entrance::Entrance;
 use crate::guard::{Admin, bearer};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(get_status))
         .routes(routes!(list_machines))
         .routes(routes!(act_on_machine))
         .routes(routes!(list_usage))
         .routes(routes!(list_audit))
+        .routes(routes!(get_log))
         .routes(routes!(get_retention, set_retention))
         .routes(routes!(new_metrics_token))
         .routes(routes!(review_restore, confirm_restore))
+}
+
+/// The last 300 lines of the server's log, the oldest first.
+#[utoipa::path(get, path = "/admin/log", responses((status = 200, body = Vec<String>)))]
+async fn get_log(_: Admin) -> Json<Vec<String>> {
+    Json(admin::recent_log::lines())
 }
 
 /// The box at a glance.

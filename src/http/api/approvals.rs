@@ -4,23 +4,23 @@ use approval::{Approval, Approvals, MailEdit};
 use auth::User;
 use axum::Json;
 use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
 use axum::response::Response;
 use connection::Connections;
 use conversation::{Answer, Question};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging, hostile_file};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_approvals))
         .routes(routes!(get_approval))
         .routes(routes!(answer_approval))
+        .routes(routes!(take_back_answer))
         .routes(routes!(get_held_file))
 }
 
@@ -67,6 +67,17 @@ async fn answer_approval(
         None => approvals.decide(vec![approval], new.answer).await?,
     }
     get_approval(State(approvals), user, Path(id)).await
+}
+
+/// Take a No back. The agent is told to try again, and you are then asked again.
+#[utoipa::path(post, path = "/approvals/{approval}/take-back", params(("approval" = String, Path)), responses((status = 204)))]
+pub async fn take_back_answer(
+    State(approvals): State<Approvals>,
+    user: User,
+    Path(id): Path<String>,
+) -> Result<StatusCode> {
+    approvals.take_back(approvals.find(&user.id, &id).await?).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Download a file that an act would send, by its place among that act's files, from 0.

@@ -11,16 +11,14 @@ use conversation::{Conversation, Files};
 use serde::{Deserialize, Serialize};
 use tokio_util::io::ReaderStream;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::hostile_file;
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::owned::Shared;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(upload)).routes(routes!(get_file)).routes(routes!(get_picture))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(upload)).routes(routes!(get_file)).routes(routes!(get_picture))
 }
 
 #[derive(Deserialize, IntoParams)]

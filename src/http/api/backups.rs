@@ -14,16 +14,14 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 use utoipa::IntoParams;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::guard::{Admin, LocalAdmin};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(list_backups, take_backup)).routes(routes!(
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(list_backups, take_backup)).routes(routes!(cancel_backup)).routes(routes!(
         get_nightly,
         set_nightly,
         run_nightly,
@@ -62,7 +60,7 @@ async fn take_backup(
         has_disks: extent.disks != Some(false),
         patience: Duration::from_secs(extent.wait_seconds.unwrap_or(600).into()),
     };
-    let (turn, (writer, reader)) = (backups.begin(Some(admin.id)).await?, tokio::io::duplex(PIECE));
+    let (turn, (writer, reader)) = (backups.begin(Some(admin.id), true).await?, tokio::io::duplex(PIECE));
     let went_well = spawn(turn.write_to(SyncIoBridge::new(writer), scope));
     let ending = stream::once(went_well)
         .filter_map(async |went_well| (!went_well.unwrap_or(false)).then(|| Err(io::Error::other("it failed"))));
@@ -71,6 +69,13 @@ async fn take_backup(
         Body::from_stream(ReaderStream::with_capacity(reader, PIECE).chain(ending)),
     )
         .into_response())
+}
+
+/// End the backup that is being taken, if there is one. For admins.
+#[utoipa::path(post, path = "/backups/cancel", responses((status = 202)))]
+async fn cancel_backup(State(backups): State<Backups>, _: Admin) -> StatusCode {
+    backups.cancel();
+    StatusCode::ACCEPTED
 }
 
 /// How nightly backups are set up, or null. For admins.
@@ -93,7 +98,7 @@ async fn set_nightly(
 /// Begin the nightly backup now. For admins.
 #[utoipa::path(post, path = "/backups/nightly", responses((status = 202)))]
 async fn run_nightly(State(backups): State<Backups>, _: Admin) -> Result<StatusCode> {
-    backups.start_nightly().await?;
+    backups.start_nightly(true).await?;
     Ok(StatusCode::ACCEPTED)
 }
 

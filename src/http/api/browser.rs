@@ -16,15 +16,13 @@ use serde::{Deserialize, Serialize};
 use store::Time;
 use tokio_util::sync::CancellationToken;
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging, json_lines};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_profiles, create_profile))
         .routes(routes!(show_profile, change_profile, delete_profile))
         .routes(routes!(clear_site))

@@ -6,15 +6,13 @@ use auth::{Auth, User};
 use axum::Json;
 use axum::extract::{Path, State};
 use model::{BudgetChanges, Holder, Models, Spending};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::guard::Admin;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(get_agent_budget))
         .routes(routes!(get_my_budget))
         .routes(routes!(get_user_budget, set_user_budget))

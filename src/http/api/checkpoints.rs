@@ -10,15 +10,13 @@ use machine::{Checkpoint, Losses, Machines};
 use point::Points;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_checkpoints, create_checkpoint))
         .routes(routes!(delete_checkpoint))
         .routes(routes!(restore_checkpoint))

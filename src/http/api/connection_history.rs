@@ -10,15 +10,13 @@ use connection::{Connection, Connections, FolderPath, Record, records};
 use serde::{Deserialize, Serialize};
 use store::Time;
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(list_history)).routes(routes!(retry_act)).routes(routes!(bring_back))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(list_history)).routes(routes!(retry_act)).routes(routes!(bring_back_folder_file))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -88,7 +86,7 @@ async fn retry_act(
 
 /// Put a folder's file back as it was before an act. What is there now can be brought back in turn.
 #[utoipa::path(post, path = "/connections/{connection}/history/{record}/bring-back", params(("connection" = String, Path), ("record" = String, Path)), responses((status = 204)))]
-async fn bring_back(
+async fn bring_back_folder_file(
     State(connections): State<Connections>,
     connection: Connection,
     Path((_, record)): Path<(String, String)>,

@@ -13,16 +13,14 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use store::Time;
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::owned::Shared;
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_connections, add_connection))
         .routes(routes!(get_connection, remove_connection))
         .routes(routes!(check_connection))

@@ -12,16 +12,14 @@ use conversation::{Conversation, Conversations};
 use recall::{Found, Recall};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging, attachment};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::owned::Shared;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(get_overview))
         .routes(routes!(list_conversations))
         .routes(routes!(find_conversations))
@@ -138,7 +136,7 @@ async fn get_overview(
     user: User,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<GlanceView>>> {
-    let view = |AgentSummary { agent, standing, is_unread, conversation }| GlanceView {
+    let view = |AgentSummary { agent, standing, is_unread, conversation, .. }| GlanceView {
         agent: agent.name,
         standing,
         unread: is_unread,

@@ -9,16 +9,14 @@ use futures_util::StreamExt;
 use machine::Machines;
 use machine::desktop::{Input, Sight};
 use tokio_util::sync::CancellationToken;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::json_lines;
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::owned::Shared;
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(watch_desktop, drive_desktop))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(watch_desktop, drive_desktop))
 }
 
 /// Follow the desktop's screen, which is 1280 by 768. That starts it, and keeps the machine awake.

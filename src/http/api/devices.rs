@@ -4,17 +4,18 @@ use auth::{Auth, Device, Passkey, User};
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
+use base::ids::Name;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_devices))
-        .routes(routes!(revoke_device))
+        .routes(routes!(rename_device, revoke_device))
         .routes(routes!(list_passkeys))
         .routes(routes!(remove_passkey))
 }
@@ -27,6 +28,24 @@ async fn list_devices(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Device>>> {
     Ok(paging.slice(auth.devices(&user).await?))
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceChanges {
+    pub name: Name,
+}
+
+/// Give a browser a name that you know it by.
+#[utoipa::path(patch, path = "/devices/{device}", params(("device" = String, Path)), request_body = DeviceChanges, responses((status = 204)))]
+async fn rename_device(
+    State(auth): State<Auth>,
+    user: User,
+    Path(id): Path<String>,
+    Json(changes): Json<DeviceChanges>,
+) -> Result<StatusCode> {
+    auth.rename_device(&user, &id, changes.name).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Sign a browser out, and end its streams and its pushes. Its passkey still works.

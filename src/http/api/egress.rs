@@ -10,16 +10,14 @@ use axum::{Extension, Json};
 use gateway::{Effect, Entry, Gateway, Mode, Pattern, Policy, Rule};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::guard::Local;
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(get_egress, set_mode))
         .routes(routes!(add_rule))
         .routes(routes!(remove_rule))

@@ -1,6 +1,7 @@
 //! The files in an agent's machine. Each of these wakes it.
 
 use agent::Agent;
+use app::undo::absolute_path;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
@@ -12,18 +13,20 @@ use ingle_guest::protocol::ListedFile;
 use machine::{Guest, Machines};
 use serde::{Deserialize, Serialize};
 use store::Time;
+use tool::workspace::Workspaces;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::hostile_file;
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 pub use crate::body_limit::LARGEST_WRITE;
 use crate::owned::Shared;
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(read_file, write_file, remove_file)).routes(routes!(list_folder))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
+        .routes(routes!(read_file, write_file, remove_file))
+        .routes(routes!(move_file))
+        .routes(routes!(list_folder, make_folder))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -109,6 +112,37 @@ async fn remove_file(
     Query(file): Query<FilePath>,
 ) -> Result<StatusCode> {
     machines.wake(&agent.machine).await?.remove_file(&file.path).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = FileMove)]
+struct Move {
+    /// Each is absolute, or relative to `/workspace`.
+    from: String,
+    to: String,
+}
+
+/// Rename or move a file or a folder. It is refused if something is at `to` already.
+#[utoipa::path(post, path = "/agents/{agent}/file/move", params(("agent" = String, Path)), request_body = Move, responses((status = 204)))]
+async fn move_file(
+    State(workspaces): State<Workspaces>,
+    Shared(agent): Shared<Agent>,
+    Json(paths): Json<Move>,
+) -> Result<StatusCode> {
+    workspaces.move_file(&agent, &absolute_path(&paths.from), &absolute_path(&paths.to)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Make a folder, and any above it that are missing.
+#[utoipa::path(post, path = "/agents/{agent}/folder", params(("agent" = String, Path), FilePath), responses((status = 204)))]
+async fn make_folder(
+    State(workspaces): State<Workspaces>,
+    Shared(agent): Shared<Agent>,
+    Query(folder): Query<FilePath>,
+) -> Result<StatusCode> {
+    workspaces.make_folder(&agent, &absolute_path(&folder.path)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -8,17 +8,15 @@ use base::ids::Name;
 use serde::{Deserialize, Serialize};
 use turn::acp::{Harness, Harnesses, Offers};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::guard::Admin;
 use crate::owned::Shared;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_harnesses))
         .routes(routes!(install_harness, remove_harness))
         .routes(routes!(get_offers))

@@ -19,17 +19,15 @@ use recall::Recall;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::json_lines;
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::door::Deadline;
 use crate::owned::Shared;
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(start_job))
         .routes(routes!(read_output))
         .routes(routes!(send_input))

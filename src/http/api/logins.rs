@@ -9,15 +9,13 @@ use browser::{Browsers, Credentials, Login, Origin};
 use secrecy::SecretString;
 use serde::Deserialize;
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(list_logins)).routes(routes!(set_login, remove_login))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(list_logins)).routes(routes!(set_login, remove_login))
 }
 
 /// List an agent's logins, by name.

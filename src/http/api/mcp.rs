@@ -6,15 +6,13 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use gateway::Initiative;
 use tool::mcp::{McpServers, NewServer, Permissions, Server};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_mcp_servers))
         .routes(routes!(set_mcp_server, permit_mcp_tools, remove_mcp_server))
         .routes(routes!(check_mcp_server))

@@ -17,10 +17,10 @@ pub mod conversations;
 pub mod desktop;
 pub mod devices;
 pub mod egress;
-pub mod events;
 pub mod export;
 pub mod files;
 pub mod harnesses;
+pub mod imports;
 pub mod jobs;
 pub mod logins;
 pub mod machines;
@@ -31,6 +31,7 @@ pub mod prices;
 pub mod providers;
 pub mod push;
 mod quotas;
+mod routing;
 pub mod schedules;
 pub mod search;
 pub mod secrets;
@@ -45,6 +46,7 @@ pub mod voice;
 pub mod webhooks;
 
 use std::convert::Infallible;
+use std::sync::LazyLock;
 
 use axum::Router;
 use axum::body::Body;
@@ -56,8 +58,8 @@ use utoipa::openapi::path::{ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi, PartialSchema, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
 
+use self::routing::ApiRouter;
 use super::Services;
 pub use super::problem::ProblemBody;
 use super::problem::Result;
@@ -66,8 +68,17 @@ use super::problem::Result;
 #[openapi(info(title = "Ingle"), servers((url = "/api/v1")), security(("token" = [])), components(schemas(ProblemBody)))]
 struct Description;
 
-/// The routes, and their OpenAPI description.
-pub fn router() -> (Router<Services>, String) {
+pub fn router() -> Router<Services> {
+    described_routes().router
+}
+
+/// Few servers are ever asked for it, so it is made at the first request.
+pub async fn description() -> impl IntoResponse {
+    static JSON: LazyLock<String> = LazyLock::new(describe);
+    ([("content-type", "application/json")], JSON.as_str())
+}
+
+fn described_routes() -> ApiRouter {
     let parts = [
         users::routes(),
         devices::routes(),
@@ -79,6 +90,7 @@ pub fn router() -> (Router<Services>, String) {
         channels::routes(),
         voice::routes(),
         export::routes(),
+        imports::routes(),
         machines::routes(),
         checkpoints::routes(),
         undo::routes(),
@@ -109,11 +121,14 @@ pub fn router() -> (Router<Services>, String) {
         admin::routes(),
         backups::routes(),
     ];
-    let (router, mut description) = parts
-        .into_iter()
-        .fold(OpenApiRouter::with_openapi(Description::openapi()), OpenApiRouter::merge)
-        .split_for_parts();
+    parts.into_iter().fold(ApiRouter::new(), ApiRouter::routes)
+}
 
+fn describe() -> String {
+    let mut description = Description::openapi();
+    for describe in described_routes().descriptions {
+        description.merge(describe());
+    }
     description
         .components
         .get_or_insert_default()
@@ -137,7 +152,7 @@ pub fn router() -> (Router<Services>, String) {
             operation.responses.responses.insert("default".to_owned(), problem.clone().into());
         }
     }
-    (router, description.to_json().unwrap_or_default())
+    description.to_json().unwrap_or_default()
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -8,18 +8,13 @@ use connection::{Connection, Connections, SignIn};
 use serde::{Deserialize, Serialize};
 use tool::mcp::{McpServers, OwnClient};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::connections::ConnectionBody;
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
-        .routes(routes!(begin_sign_in))
-        .routes(routes!(begin_mcp_sign_in))
-        .routes(routes!(finish_sign_in))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(begin_sign_in)).routes(routes!(begin_mcp_sign_in)).routes(routes!(finish_sign_in))
 }
 
 #[derive(Default, Serialize, Deserialize, ToSchema)]

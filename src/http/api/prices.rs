@@ -9,16 +9,14 @@ use axum::http::StatusCode;
 use model::{ModelRef, Models, Price, Priced, SHIPPED_PRICES};
 use serde::Deserialize;
 use utoipa::IntoParams;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::guard::Admin;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(list_prices, set_price, remove_price)).routes(routes!(get_shipped_prices))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(list_prices, set_price, remove_price)).routes(routes!(get_shipped_prices))
 }
 
 /// The prices that come with Ingle, by the name of the model. One that has been set comes before these.

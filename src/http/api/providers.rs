@@ -7,16 +7,14 @@ use axum::http::StatusCode;
 use model::{ListedModel, Models, NewProvider, Provider, ProviderChanges};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::guard::Admin;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_providers, add_provider))
         .routes(routes!(update_provider, remove_provider))
         .routes(routes!(list_models))

@@ -8,14 +8,12 @@ use channel::{Channels, Destination};
 use notify::{NewSubscription, Notifier, QuietHours, Subscription};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(get_push))
         .routes(routes!(subscribe))
         .routes(routes!(unsubscribe))

@@ -4,15 +4,13 @@ use admin::{Console, QuotaChanges, QuotaReport};
 use auth::{Auth, User};
 use axum::Json;
 use axum::extract::{Path, State};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::guard::Admin;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(get_my_quota)).routes(routes!(get_user_quota, set_user_quota))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(get_my_quota)).routes(routes!(get_user_quota, set_user_quota))
 }
 
 /// The memory, disk and processes that your machines may have between them, and what they have now.

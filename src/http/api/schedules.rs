@@ -7,16 +7,14 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use conversation::Conversation;
 use schedule::{Schedule, ScheduleChanges, Schedules};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::owned::Shared;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_all_schedules))
         .routes(routes!(list_schedules, add_schedule))
         .routes(routes!(get_schedule, change_schedule, remove_schedule))

@@ -8,15 +8,13 @@ use model::BaseUrl;
 use secrecy::SecretString;
 use serde::Deserialize;
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::guard::Admin;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(get_search_service, set_search_service, remove_search_service))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(get_search_service, set_search_service, remove_search_service))
 }
 
 /// The web search service, if there is one.

@@ -8,15 +8,13 @@ use gateway::{Binding, Gateway, Pattern, Secret};
 use secrecy::SecretString;
 use serde::Deserialize;
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(list_secrets)).routes(routes!(set_secret, remove_secret))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(list_secrets)).routes(routes!(set_secret, remove_secret))
 }
 
 /// List an agent's secrets, by name.

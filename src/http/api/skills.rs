@@ -13,15 +13,13 @@ use machine::volume::VolumeFile;
 use serde::{Deserialize, Serialize};
 use tool::skills::{LARGEST_UPLOAD, Report, Skill, Skills};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging, upload};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_skills, add_skills))
         .routes(routes!(get_skill, remove_skill))
         .routes(routes!(enable_skill, disable_skill))

@@ -12,16 +12,14 @@ use recall::Recall;
 use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::json_lines;
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::owned::Shared;
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(watch_terminal, type_on_terminal, end_terminal))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(watch_terminal, type_on_terminal, end_terminal))
 }
 
 #[derive(Clone, Copy, Deserialize, IntoParams, ToSchema)]

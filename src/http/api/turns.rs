@@ -14,17 +14,15 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use super::events::EventView;
 use super::{Page, Paging, json_lines};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::owned::Shared;
 use crate::problem::{Problem, Result};
+use conversation::view::EventView;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(begin_conversation))
         .routes(routes!(mark_read))
         .routes(routes!(list_events))

@@ -17,17 +17,15 @@ use point::{Point, Points};
 use serde::{Deserialize, Serialize};
 use tool::Registry;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::agents::{AgentView, view};
 use super::files::{FilePath, Folder, download};
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_points))
         .routes(routes!(preview_undo, undo))
         .routes(routes!(preview_redo, redo))

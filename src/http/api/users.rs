@@ -12,17 +12,15 @@ use model::Models;
 use serde::{Deserialize, Serialize};
 use store::Time;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::entrance::Entrance;
 use crate::guard::Admin;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(get_me, change_me))
         .routes(routes!(list_users, add_user))
         .routes(routes!(change_user, delete_user))

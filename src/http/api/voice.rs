@@ -9,16 +9,14 @@ use axum::http::StatusCode;
 use model::{LARGEST_RECORDING, ModelRef, Models};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::guard::Admin;
 use crate::owned::Shared;
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(get_voice, set_voice)).routes(routes!(transcribe))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(get_voice, set_voice)).routes(routes!(transcribe))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

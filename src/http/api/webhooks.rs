@@ -7,18 +7,17 @@ use axum::http::StatusCode;
 use schedule::{Schedules, Webhook};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging};
+use crate::PublicUrl;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::Result;
-use crate::{PublicUrl, Services};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_webhooks, add_webhook))
         .routes(routes!(renew_webhook))
-        .routes(routes!(remove_webhook))
+        .routes(routes!(change_webhook, remove_webhook))
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -71,6 +70,16 @@ async fn renew_webhook(
     webhook: Webhook,
 ) -> Result<Json<WebhookWithUrl>> {
     Ok(Json(WebhookWithUrl::new(&public_url, schedules.renew_webhook(webhook).await?)))
+}
+
+/// Change what the agent does with a webhook's calls. Its address stays.
+#[utoipa::path(patch, path = "/webhooks/{webhook}", params(("webhook" = String, Path)), request_body = NewWebhook, responses((status = 200, body = Webhook)))]
+async fn change_webhook(
+    State(schedules): State<Schedules>,
+    webhook: Webhook,
+    Json(new): Json<NewWebhook>,
+) -> Result<Json<Webhook>> {
+    Ok(Json(schedules.change_webhook(webhook, &new.text).await?))
 }
 
 /// Remove a webhook. Its conversation stays.

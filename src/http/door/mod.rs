@@ -1,7 +1,7 @@
 //! Connections from the network: how many there may be, and how long each may do nothing.
 //!
-//! They speak TLS if there is a certificate to serve. A client that speaks plain HTTP then is let in too, marked, so
-//! that it can be shown the way.
+//! They speak TLS if there is a certificate to serve. A client that speaks plain HTTP all the same is let in, and its
+//! [`Peer`] says so, so that it can be redirected to HTTPS or to the page that explains the certificate.
 
 mod pace;
 
@@ -47,7 +47,7 @@ type Connection = Either<Box<TlsStream<TcpStream>>, TcpStream>;
 pub struct Peer {
     pub address: SocketAddr,
     /// It speaks plain HTTP, where it should speak TLS.
-    pub is_astray: bool,
+    pub lacks_tls: bool,
 }
 
 #[derive(Clone)]
@@ -126,11 +126,11 @@ fn set_options(stream: &TcpStream, patience: Duration) -> std::io::Result<()> {
 
 async fn greet(stream: TcpStream, address: SocketAddr, tls: Option<TlsAcceptor>) -> Option<(Connection, Peer)> {
     const HANDSHAKE: u8 = 22;
-    let Some(tls) = tls else { return Some((Either::Right(stream), Peer { address, is_astray: false })) };
+    let Some(tls) = tls else { return Some((Either::Right(stream), Peer { address, lacks_tls: false })) };
     let mut first = [0];
     stream.peek(&mut first).await.ok()?;
-    let is_astray = first != [HANDSHAKE];
+    let lacks_tls = first != [HANDSHAKE];
     let connection =
-        if is_astray { Either::Right(stream) } else { Either::Left(tls.accept(stream).await.ok()?.into()) };
-    Some((connection, Peer { address, is_astray }))
+        if lacks_tls { Either::Right(stream) } else { Either::Left(tls.accept(stream).await.ok()?.into()) };
+    Some((connection, Peer { address, lacks_tls }))
 }

@@ -1,4 +1,4 @@
-//! Bodies that hold nothing for long, and that hold what they should for as long as they last.
+//! A minimum speed for the bodies of requests, and a way to keep a value alive until a response has been sent.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -12,7 +12,8 @@ use hyper::body::{Frame, Incoming, SizeHint};
 use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 
-/// What each byte earns, which asks for 1 KB a second. Otherwise a byte now and then would last for ever.
+/// Each byte that arrives extends the deadline by this much, so a body must come at 1 KB a second.
+/// Otherwise a client could hold a connection for ever by sending a byte now and then.
 const TIME_FOR_A_BYTE: Duration = Duration::from_millis(1);
 
 /// For a route whose body is someone's typing, and may rightly pause.

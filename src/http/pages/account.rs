@@ -1,4 +1,4 @@
-//! The user's own corner, and what each page tells the server when it opens.
+//! The account page, and what each page tells the server when it opens.
 
 use askama::Template;
 use auth::{Auth, Device, User};

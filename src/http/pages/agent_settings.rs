@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use agent::{Agent, Agents, Autonomy, Changes, NewRepository};
+use agent::{Agent, Agents, Autonomy, Changes, NewRepository, Start};
 use app::Roster;
 use askama::Template;
 use auth::User;
@@ -19,11 +19,12 @@ use serde::Deserialize;
 use turn::acp::{Harness, Harnesses, Offers};
 
 use super::model_choice::ModelChoice;
-use super::{filled, page, rejected, words};
+use super::{filled, first_free_name, page, rejected, words};
 use crate::Services;
 use crate::api::export::export_agent;
 use crate::owned::Shared;
 use crate::problem::{Problem, Result};
+use crate::usual_model::usual_model;
 
 /// A machine that is slow must not hold the page up.
 const PAGE_PATIENCE: Duration = Duration::from_secs(3);
@@ -44,6 +45,7 @@ pub fn routes() -> Router<Services> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fields {
+    start: Option<Start>,
     name: String,
     model: String,
     /// Typed in, for a model that its provider does not list. It wins over `model`.
@@ -75,6 +77,7 @@ impl Fields {
                 disposable: self.disposable,
                 ..machine::Changes::default()
             },
+            start: self.start,
             system: self.system,
             egress: self.egress,
             harness: filled(&self.harness).map(|name| name.parse()).transpose()?,
@@ -107,7 +110,24 @@ struct New {
     is_admin: bool,
 }
 
+const STARTS: [(Start, &str, &str, &str); 4] = [
+    (Start::Personal, "personal", "A personal assistant", "Mail, appointments, reminders and research"),
+    (
+        Start::Household,
+        "household",
+        "A household’s assistant",
+        "School dates, shopping, meals and bills, for all of you",
+    ),
+    (Start::Coder, "coder", "A coder", "Works in your repositories, and runs the tests"),
+    (Start::Blank, "blank", "Blank", "You write its instructions"),
+];
+
 impl New {
+    /// Whether the fields that most people leave alone are in use.
+    fn has_more_options(&self) -> bool {
+        self.form.error.is_some() || !self.form.fields.harness.is_empty()
+    }
+
     async fn with(harnesses: &Harnesses, user: &User, form: AgentForm) -> Result<Self> {
         let harnesses = harnesses.list().await?.into_iter().filter(Harness::is_usable).collect();
         Ok(Self { form, harnesses, is_admin: user.is_admin() })
@@ -122,14 +142,17 @@ async fn new_form(
     Query(fields): Query<Fields>,
 ) -> Result<Response> {
     // Only the model and the harness can be suggested by a link: instructions from one would be somebody else's.
-    let choice = ModelChoice::new(&models, &user, &fields.model, "").await?.or_usual(&agents, &user).await?;
+    let model = match filled(&fields.model) {
+        Some(suggested) => suggested,
+        None => usual_model(&models, &agents, &user.id).await?.map(|model| model.to_string()).unwrap_or_default(),
+    };
+    let choice = ModelChoice::new(&models, &user, &model, "").await?;
     let taken = agents.list(&user.id, 0, u32::MAX).await?;
     let numbered = (2..).map(|count| format!("Assistant {count}"));
-    let mut names = ["Assistant", "Scout", "Tinker", "Quill"].map(str::to_owned).into_iter().chain(numbered);
-    let name = names
-        .find(|name| !taken.iter().any(|agent| agent.name.as_str().eq_ignore_ascii_case(name)))
-        .unwrap_or_default();
-    let fields = Fields { name, harness: fields.harness, ..Fields::default() };
+    let names = ["Assistant", "Scout", "Tinker", "Quill"].map(str::to_owned).into_iter().chain(numbered);
+    let name = first_free_name(names, taken.iter().map(|agent| &agent.name).collect());
+    let start = Some(if fields.harness.is_empty() { Start::Personal } else { Start::Coder });
+    let fields = Fields { start, name, harness: fields.harness, ..Fields::default() };
     page(&New::with(&harnesses, &user, AgentForm { fields, choice, error: None }).await?)
 }
 
@@ -167,6 +190,39 @@ struct Settings {
     usage: UsageTotals,
     offers: Option<Offers>,
 }
+
+/// The path, the name and the summary of a page.
+type Row = (&'static str, &'static str, &'static str);
+
+/// The other pages of settings, by what a person has come to do.
+const SECTIONS: [(&str, &[Row]); 3] = [
+    (
+        "Give it access",
+        &[
+            ("connections", "Connections", "Your mail, calendar, keys and folders"),
+            ("browser", "Browser", "Sites that it uses as you"),
+            ("secrets", "Secrets", "Keys that it uses and never sees"),
+            ("mcp", "MCP servers", "The tools of other services"),
+            ("people", "People", "Share it with your household"),
+        ],
+    ),
+    (
+        "Teach it",
+        &[
+            ("memory", "Memory", "What it knows, and how that has changed"),
+            ("skills", "Skills", "How it does kinds of task"),
+            ("schedules", "Schedules", "What it does without being asked"),
+        ],
+    ),
+    (
+        "Set its limits",
+        &[
+            ("budget", "Budget and limits", "What it may spend, and its fallback model"),
+            ("network", "Network", "Where it may connect, and where it has"),
+            ("tools", "Tools", "What it must ask you about first"),
+        ],
+    ),
+];
 
 /// What the page of settings is made from.
 struct Sources {

@@ -24,6 +24,7 @@ pub fn routes() -> Router<Services> {
     Router::new()
         .route("/approvals", get(show).post(answer))
         .route("/approvals/seen", post(mark_seen))
+        .route("/approvals/{approval}/take-back", post(crate::api::approvals::take_back_answer))
         .route("/approvals/{approval}/files/{place}", get(crate::api::approvals::get_held_file))
 }
 
@@ -51,10 +52,10 @@ fn outlines(change: &Change) -> Vec<(&'static str, &Outline)> {
 
 impl Card {
     pub fn all_as_html(approvals: impl IntoIterator<Item = Approval>, in_inbox: bool) -> String {
-        Self::deal(approvals, in_inbox).iter().map(Self::to_string).collect()
+        Self::grouped(approvals, in_inbox).iter().map(Self::to_string).collect()
     }
 
-    fn deal(approvals: impl IntoIterator<Item = Approval>, in_inbox: bool) -> Vec<Self> {
+    fn grouped(approvals: impl IntoIterator<Item = Approval>, in_inbox: bool) -> Vec<Self> {
         let group = |one: &Approval| match &one.question {
             Question::Connect { site, .. } => Some((one.agent_id.clone(), one.conversation.clone(), site.clone())),
             _ => None,
@@ -73,8 +74,8 @@ impl Card {
         [&self.first].into_iter().chain(&self.others)
     }
 
-    /// What the one yes says, for a turn that is paused.
-    fn way_on(&self) -> Option<String> {
+    /// The label of the button that resumes a paused turn. `None` for any other question.
+    fn resume_label(&self) -> Option<String> {
         match &self.first.question {
             Question::Budget(Shortfall { gauge, more, can_raise: true, .. }) => {
                 Some(format!("Allow {} more {}", gauge.unit.words(*more), gauge.period.words()))
@@ -85,7 +86,7 @@ impl Card {
         }
     }
 
-    /// Under one, "once" and "always" would be read as how often it is to run.
+    /// A schedule's card has its own buttons, because "once" and "always" would be read as how often it is to run.
     fn is_a_schedule(&self) -> bool {
         self.first.question.schedule().is_some()
     }
@@ -177,7 +178,7 @@ async fn answer(
     };
     match decide.await {
         Ok(_) if is_from_script(&headers) => Ok(StatusCode::NO_CONTENT.into_response()),
-        Ok(Some(conversation)) => Ok(Redirect::to(&format!("/conversations/{conversation}")).into_response()),
+        Ok(Some(conversation)) => Ok(Redirect::to(&words::conversation_url(&conversation)).into_response()),
         Ok(None) => Ok(Redirect::to("/approvals").into_response()),
         Err(Problem { status, detail }) => rejected(
             status,

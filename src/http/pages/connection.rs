@@ -11,7 +11,7 @@ use connection::records::State as Ending;
 use connection::{Connection, Connections, Kind, Service};
 use gateway::Level;
 
-use super::{Fields, agent_connections, oauth, page, rejected, words};
+use super::{Fields, agent_connections, cut_to_page, oauth, page, rejected, words};
 use crate::Services;
 use crate::api::connection_history::RecordBody;
 use crate::api::connections::{ConnectionBody, GrantBody};
@@ -41,8 +41,7 @@ impl Show {
         let connection = connections.reload(connection).await?;
         let agents = agents.list(&connection.owner, 0, u32::MAX).await?;
         let mut records = connections.history(&connection, after, RECORDS_ON_A_PAGE + 1).await?;
-        let next = (records.len() > RECORDS_ON_A_PAGE as usize).then(|| after.saturating_add(RECORDS_ON_A_PAGE));
-        records.truncate(RECORDS_ON_A_PAGE as usize);
+        let next = cut_to_page(&mut records, after, RECORDS_ON_A_PAGE);
         Ok(Self {
             grants: ConnectionBody::of(connections, &connection, &agents).await?.grants,
             history: records.into_iter().map(|record| RecordBody::of(record, &agents)).collect(),
@@ -66,8 +65,8 @@ impl Show {
             .is_some_and(|client| client.device_url.is_some() && client.authorization_url.is_some())
     }
 
-    /// The agent to offer a morning briefing from.
-    fn briefer(&self) -> Option<&GrantBody> {
+    /// The grant of the agent to offer a morning briefing from, while the connection is new and works.
+    fn briefing_grant(&self) -> Option<&GrantBody> {
         let is_fit = matches!(self.connection.kind(), Kind::Mail | Kind::Calendar) && self.connection.failure.is_none();
         self.grants.first().filter(|_| is_fit && self.history.is_empty())
     }

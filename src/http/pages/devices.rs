@@ -21,6 +21,7 @@ const HERE: &str = "/account/devices";
 pub fn routes() -> Router<Services> {
     Router::new()
         .route("/account/devices", get(show))
+        .route("/account/devices/name", post(name_this_device))
         .route("/account/devices/{device}/revoke", post(revoke_device))
         .route("/account/passkeys/{passkey}/remove", post(remove_passkey))
         .route("/account/link", post(add_phone))
@@ -32,6 +33,7 @@ pub fn routes() -> Router<Services> {
 #[template(path = "devices.html")]
 struct Show {
     this: Device,
+    zone: jiff::tz::TimeZone,
     devices: Vec<Device>,
     passkeys: Vec<Passkey>,
     tokens: Vec<Token>,
@@ -48,7 +50,17 @@ async fn show(
 ) -> Result<Response> {
     let (devices, passkeys, tokens) =
         (auth.devices(&user).await?, auth.passkeys(&user).await?, auth.tokens(&user, 0, 500).await?);
-    page(&Show { this, devices, passkeys, tokens, party, offer })
+    page(&Show { this, zone: user.zone(), devices, passkeys, tokens, party, offer })
+}
+
+async fn name_this_device(
+    State(auth): State<Auth>,
+    user: User,
+    this: Device,
+    Form(fields): Form<Fields>,
+) -> Result<Redirect> {
+    auth.rename_device(&user, this.id.as_str(), fields.first("name").parse()?).await?;
+    Ok(Redirect::to(HERE))
 }
 
 async fn revoke_device(State(auth): State<Auth>, user: User, Path(id): Path<String>) -> Result<Redirect> {

@@ -12,7 +12,7 @@ use conversation::Conversations;
 use conversation::event::Channel;
 use gateway::{Choices, Gateway};
 
-use super::{Fields, filled, page, rejected, undo, words};
+use super::{Fields, filled, first_free_name, page, rejected, undo, words};
 use crate::Services;
 use crate::api::undo::{ForkRequest, Moment, fork};
 use crate::problem::{Problem, Result};
@@ -53,8 +53,8 @@ async fn show(
     moment.target(&conversations, &user, &agent).await?;
     let others = agents.list(&user.id, 0, u32::MAX).await?;
     let stem: String = agent.name.as_str().chars().take(58).collect();
-    let is_free = |name: &String| others.iter().all(|other| !other.name.as_str().eq_ignore_ascii_case(name));
-    let name = (2..).map(|number| format!("{stem} {number}")).find(is_free).unwrap_or_default();
+    let names = (2..).map(|number| format!("{stem} {number}"));
+    let name = first_free_name(names, others.iter().map(|other| &other.name).collect());
     let mut fields = vec![("name".to_owned(), name)];
     if let Some((text, _)) = moment.message(&conversations, &user).await? {
         fields.push(("text".to_owned(), text));

@@ -11,10 +11,10 @@ use axum::routing::{get, post};
 use machine::image::ImageState;
 use machine::{Isolation, Machines};
 use model::Models;
-use notify::Notifier;
 
 use super::approvals::Card;
 use super::lists::Roster;
+use super::next_steps::{NextSteps, Progress};
 use super::page;
 use super::passkeys::Offer;
 use crate::Services;
@@ -33,6 +33,7 @@ struct Home {
     offer: Offer,
     lacks_provider: bool,
     is_notified: bool,
+    next_steps: NextSteps,
     image: ImageCard,
     shares_kernel: bool,
 }
@@ -50,16 +51,20 @@ async fn show(
     State(overview): State<Overview>,
     State(machines): State<Machines>,
     State(models): State<Models>,
-    (State(notifier), State(channels)): (State<Notifier>, State<channel::Channels>),
+    progress: Progress,
     user: User,
     offer: Offer,
 ) -> Result<Response> {
+    let summaries = overview.summaries(&user.id).await?;
+    let first_agent =
+        summaries.iter().map(|one| &one.agent).min_by_key(|agent| (!agent.is_for_owner(), agent.created_at));
     page(&Home {
-        roster: Roster(overview.summaries(&user.id).await?),
+        next_steps: progress.next_steps(first_agent).await?,
+        roster: Roster(summaries),
         approvals: Card::all_as_html(approvals.pending(&user.id).await?, true),
         offer,
         lacks_provider: user.is_admin() && models.providers(&user.id).await?.is_empty(),
-        is_notified: !notifier.subscriptions(&user.id).await?.is_empty() || channels.reaches(&user.id).await?,
+        is_notified: progress.is_notified().await?,
         image: ImageCard { state: machines.images().state(), is_admin: user.is_admin() },
         shares_kernel: machines.isolation() == Isolation::Namespace,
     })

@@ -1,7 +1,7 @@
 //! The HTML of the lists that pages keep up to date.
 
 use app::{AgentSummary, Overview, Standing};
-use approval::Approvals;
+use approval::{Approval, Approvals};
 use askama::Template;
 use base::ids::UserId;
 
@@ -14,6 +14,11 @@ use crate::problem::Result;
 #[derive(Template)]
 #[template(path = "roster.html")]
 pub(super) struct Roster(pub Vec<AgentSummary>);
+
+/// Where the card of a question is.
+fn card_url(approval: &Approval) -> String {
+    approval.parent.as_ref().or(approval.conversation.as_ref()).map_or("/approvals".to_owned(), words::conversation_url)
+}
 
 pub(super) fn source(overview: &Overview, approvals: &Approvals, user: &UserId, list: List) -> Source {
     let changes = overview.changes();

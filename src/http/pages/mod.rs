@@ -25,15 +25,17 @@ mod fork;
 mod harnesses;
 mod home;
 mod icons;
+mod import;
 mod lists;
 mod live;
 mod logins;
-mod markdown;
+pub mod markdown;
 mod mcp;
 mod memory;
 mod model_choice;
 mod network;
 mod new_connection;
+mod next_steps;
 mod notifications;
 mod oauth;
 mod passkeys;
@@ -67,6 +69,7 @@ use axum::Router;
 use axum::http::{Extensions, HeaderMap, StatusCode, Version};
 use axum::middleware::from_fn_with_state;
 use axum::response::{Html, IntoResponse, Response};
+use base::ids::Name;
 use tower_http::compression::CompressionLayer;
 use tower_sessions::cookie::{SameSite, time};
 use tower_sessions::{Expiry, SessionManagerLayer};
@@ -101,6 +104,8 @@ pub fn router(services: &Services) -> Router<Services> {
         providers::routes(),
         agent::routes(),
         agent_settings::routes(),
+        import::routes(),
+        next_steps::routes(),
         sharing::routes(),
         channels::routes(),
         voice::routes(),
@@ -135,7 +140,7 @@ pub fn router(services: &Services) -> Router<Services> {
         admin::routes(),
     ];
     let private = screens.into_iter().fold(Router::new(), Router::merge);
-    private
+    let all = private
         .route_layer(from_fn_with_state(services.clone(), proof::require_proof))
         .route_layer(from_fn_with_state(services.auth.clone(), session::require_session))
         .merge(sign_in::routes())
@@ -143,8 +148,8 @@ pub fn router(services: &Services) -> Router<Services> {
         .layer(from_fn_with_state(services.auth.clone(), session::drop_forged_cookies))
         .merge(assets::routes())
         .merge(trust::routes())
-        .fallback(problem::no_such_route)
-        .layer(CompressionLayer::new().compress_when(is_worth_compressing))
+        .fallback(problem::no_such_route);
+    crate::as_one_route(all, services).layer(CompressionLayer::new().compress_when(is_worth_compressing))
 }
 
 /// Never a stream, whose pieces a compressor would hold back.
@@ -159,6 +164,17 @@ fn html(template: &impl Template) -> Result<String> {
 
 fn page(template: &impl Template) -> Result<Response> {
     html(template).map(|html| Html(once::with_keys(&html)).into_response())
+}
+
+/// The key that leads to one of an agent's pages, if it has one. `web/static/shortcuts.js` reads it.
+fn shortcut_to(page: &str) -> &'static str {
+    match page.trim_start_matches('/') {
+        "files" => "f",
+        "terminal" => "t",
+        "memory" => "m",
+        "schedules" => "s",
+        _ => "",
+    }
 }
 
 /// A page's script hears what comes of a form from its stream, and needs no page in return.
@@ -206,6 +222,32 @@ impl Fields {
 /// A field that may be left empty.
 fn filled(field: &str) -> Option<String> {
     Some(field.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// Hosts that were typed with spaces or commas between them. A number after a comma is one more port of the host before it.
+fn listed_hosts(field: &str) -> Result<Vec<gateway::Pattern>> {
+    let mut hosts: Vec<String> = Vec::new();
+    for item in field.split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty()) {
+        match hosts.last_mut() {
+            Some(host) if item.bytes().all(|byte| byte.is_ascii_digit()) => host.extend([",", item]),
+            _ => hosts.push(item.to_owned()),
+        }
+    }
+    Ok(hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?)
+}
+
+/// Cuts `items` down to one page. Returns where the next page starts, if there is one.
+///
+/// `items` were fetched from `after` on, and one more than `page_size` was asked for.
+fn cut_to_page<T>(items: &mut Vec<T>, after: u32, page_size: u32) -> Option<u32> {
+    let has_more = items.len() > page_size as usize;
+    items.truncate(page_size as usize);
+    has_more.then(|| after.saturating_add(page_size))
+}
+
+/// The first of `candidates` that is not among `taken`, whatever its case.
+fn first_free_name(mut candidates: impl Iterator<Item = String>, taken: Vec<&Name>) -> String {
+    candidates.find(|name| !taken.iter().any(|other| other.as_str().eq_ignore_ascii_case(name))).unwrap_or_default()
 }
 
 /// A form again, with what was wrong with it.

@@ -7,11 +7,11 @@ use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Form, Router};
-use gateway::{Decision, Destination, Effect, Entry, Gateway, Mode, Pattern, Policy, Verdict};
+use gateway::{Decision, Destination, Effect, Entry, Gateway, Mode, Pattern, Policy, Rule, Verdict};
 use serde::Deserialize;
 use store::Time;
 
-use super::{filled, page, rejected, words};
+use super::{cut_to_page, filled, listed_hosts, page, rejected, words};
 use crate::Services;
 use crate::api::egress::NewRule;
 use crate::problem::{Problem, Result};
@@ -39,10 +39,16 @@ struct Show {
 impl Show {
     async fn load(gateway: &Gateway, user: &User, agent: Agent, after: u32) -> Result<Self> {
         let mut log = gateway.log(&agent.machine, after, PAGE + 1).await?;
-        let older = (log.len() > PAGE as usize).then(|| after + PAGE);
-        log.truncate(PAGE as usize);
+        let older = cut_to_page(&mut log, after, PAGE);
         let (policy, mirrors, is_admin) = (gateway.policy(&agent.machine).await?, gateway.mirrors(), user.is_admin());
         Ok(Self { agent, policy, mirrors, log, older, is_admin, typed: Fields::default(), error: None })
+    }
+
+    /// The deny that leaves an allow without effect, if there is one.
+    fn overridden_by(&self, rule: &Rule) -> Option<&Rule> {
+        let overrides =
+            |deny: &&Rule| deny.effect == Effect::Deny && deny.secret.is_none() && deny.host.covers(&rule.host);
+        self.policy.rules.iter().find(overrides).filter(|_| rule.effect == Effect::Allow)
     }
 
     /// The rule that would turn things round for an entry's host, if one could.
@@ -95,8 +101,14 @@ async fn act(State(gateway): State<Gateway>, user: User, agent: Agent, Form(fiel
                 let to = filled(to).map(|to| to.parse()).transpose();
                 let to =
                     to.map_err(|_| Problem::invalid("an address on the LAN has its port, as in 192.168.1.20:8123"))?;
-                let new = NewRule { effect: effect.unwrap_or(Effect::Allow), host: host.parse()?, to, ca: filled(ca) };
-                gateway.add_rule(&agent.machine, new.checked(user.is_admin())?).await?;
+                let hosts = listed_hosts(host)?;
+                if hosts.is_empty() {
+                    return Err(Problem::invalid("give a host, such as example.com"));
+                }
+                for host in hosts {
+                    let new = NewRule { effect: effect.unwrap_or(Effect::Allow), host, to, ca: filled(ca) };
+                    gateway.add_rule(&agent.machine, new.checked(user.is_admin())?).await?;
+                }
             }
         }
         Ok::<_, Problem>(())

@@ -10,7 +10,7 @@ use axum::{Form, Router};
 use connection::{Connections, Kind, NewConnection, Preset};
 use gateway::Level;
 
-use super::{Fields, filled, oauth, page, rejected, words};
+use super::{Fields, filled, first_free_name, oauth, page, rejected, words};
 use crate::problem::{Problem, Result};
 use crate::{PublicUrl, Services, api};
 
@@ -123,9 +123,9 @@ async fn form(State(sources): State<Sources>, user: User, Query(query): Query<Fi
         (kind, _) => words::capital(kind.word()),
     };
     let taken = sources.connections.list(&user.id).await?;
-    let mut names = [usual.clone()].into_iter().chain((2..).map(|number| format!("{usual} {number}")));
-    let name = names.find(|name| !taken.iter().any(|other| other.name.as_str().eq_ignore_ascii_case(name)));
-    new.typed.0.push(("name".to_owned(), name.unwrap_or_default()));
+    let names = [usual.clone()].into_iter().chain((2..).map(|number| format!("{usual} {number}")));
+    let name = first_free_name(names, taken.iter().map(|other| &other.name).collect());
+    new.typed.0.push(("name".to_owned(), name));
     if let Some(preset) = new.preset.filter(|_| new.kind == Kind::Oauth) {
         new.typed
             .0

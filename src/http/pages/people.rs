@@ -21,6 +21,7 @@ use crate::api::users::SignInLink;
 use crate::entrance::Entrance;
 use crate::guard::Admin;
 use crate::problem::{Problem, Result};
+use crate::usual_model::usual_model;
 
 pub fn routes() -> Router<Services> {
     Router::new()
@@ -131,7 +132,8 @@ async fn form(
     State(models): State<Models>,
     Admin(admin): Admin,
 ) -> Result<Response> {
-    let choice = ModelChoice::new(&models, &admin, "", "").await?.or_usual(&agents, &admin).await?;
+    let usual = usual_model(&models, &agents, &admin.id).await?.map(|model| model.to_string()).unwrap_or_default();
+    let choice = ModelChoice::new(&models, &admin, &usual, "").await?;
     page(&Invite { name: String::new(), choice, invited: invited(&auth).await?, error: None })
 }
 

@@ -37,7 +37,7 @@ struct Fields {
     /// The name of the secret that the user has agreed to replace.
     replace: String,
     value: SecretString,
-    /// Between spaces.
+    /// Between spaces or commas.
     hosts: String,
     header: String,
     query: String,
@@ -67,8 +67,7 @@ async fn act(State(gateway): State<Gateway>, agent: Agent, Form(mut fields): For
         if let Some(name) = remove {
             return Ok(gateway.remove_secret(&agent.machine, name).await?);
         }
-        let hosts =
-            hosts.split_whitespace().map(|host| host.trim_end_matches(',').parse()).collect::<Result<_, _>>()?;
+        let hosts = super::listed_hosts(hosts)?;
         let [header, query, path, field, message] = [header, query, path, field, message].map(|typed| filled(typed));
         let binding = Binding { hosts, header, query, path, field, message, ask_on_write: *ask_on_write };
         let name: SecretName = name.parse()?;

@@ -24,15 +24,17 @@ pub const COOKIE: &str = "ingle_session";
 /// counts, and if two are, neither does.
 pub async fn drop_forged_cookies(State(auth): State<Auth>, mut request: Request, next: Next) -> Response {
     let named = preview::cookies(request.headers()).filter(|(name, _)| *name == COOKIE);
-    let (claims, mut sessions) = (named.map(|(_, value)| value.to_owned()).collect::<Vec<_>>(), Vec::new());
+    let claims: Vec<String> = named.map(|(_, value)| value.to_owned()).collect();
+    let mut sessions = Vec::new();
     if let [only] = &claims[..] {
         sessions.push(only);
-    }
-    for claim in claims.iter().filter(|_| claims.len() > 1).take(200).collect::<Vec<_>>() {
-        if let Ok(id) = claim.parse()
-            && matches!(auth.sessions().load(&id).await, Ok(Some(_)))
-        {
-            sessions.push(claim);
+    } else {
+        for claim in claims.iter().take(200) {
+            if let Ok(id) = claim.parse()
+                && matches!(auth.sessions().load(&id).await, Ok(Some(_)))
+            {
+                sessions.push(claim);
+            }
         }
     }
     // The others go too, since one that is not ASCII would hide them all.

@@ -102,7 +102,8 @@ async fn act(
     match fields.first("action") {
         "enable" => skills.enable_skill(&agent, &name, Some(fields.first("digest").parse()?)).await?,
         "remove" => skills.remove_skill(&agent, &name).await?,
-        _ => skills.disable_skill(&agent, &name).await?,
+        "disable" => skills.disable_skill(&agent, &name).await?,
+        _ => return Err(Problem::invalid("there is no such action")),
     }
     Ok(Redirect::to(&format!("{}/skills", words::agent_url(&agent.name))))
 }

@@ -8,7 +8,7 @@ use axum::routing::{get, post};
 use axum::{Form, Router};
 use model::{Kind, ModelRef, Models, NewProvider, Provider};
 
-use super::{Fields, filled, page, rejected, words};
+use super::{Fields, filled, first_free_name, page, rejected, words};
 use crate::Services;
 use crate::api::voice::transcribe;
 use crate::guard::Admin;
@@ -74,8 +74,8 @@ async fn use_whisper(models: &Models, admin: &User, address: &str) -> Result<()>
     if let Some(provider) = providers.iter().find(|provider| provider.base_url == base_url) {
         return Ok(models.set_transcriber(&admin.id, model_at(provider)?).await?);
     }
-    let earlier = providers.iter().filter(|provider| provider.name.as_str().starts_with(WHISPER)).count();
-    let name = if earlier == 0 { WHISPER.to_owned() } else { format!("{WHISPER}-{}", earlier + 1) }.parse()?;
+    let names = [WHISPER.to_owned()].into_iter().chain((2..).map(|number| format!("{WHISPER}-{number}")));
+    let name = first_free_name(names, providers.iter().map(|provider| &provider.name).collect()).parse()?;
     let (key, headers) = Default::default();
     let new = NewProvider { name, preset: None, kind: Some(Kind::OpenaiChat), base_url: Some(base_url), key, headers };
     let provider = models.add_provider(&admin.id, new).await?;

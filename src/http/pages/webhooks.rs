@@ -1,7 +1,8 @@
-//! Adding a webhook, and its address, which is shown once.
+//! Adding, changing and trying a webhook. Its address is shown once.
 
 use agent::Agent;
 use askama::Template;
+use auth::User;
 use axum::extract::State;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::post;
@@ -9,9 +10,9 @@ use axum::{Form, Router};
 use schedule::{Schedules, Webhook};
 
 use super::schedules::list_url;
-use super::{Fields, page};
+use super::{Fields, page, words};
 use crate::api::webhooks::WebhookWithUrl;
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::{PublicUrl, Services};
 
 pub fn routes() -> Router<Services> {
@@ -34,13 +35,23 @@ async fn add(
 async fn act(
     State(schedules): State<Schedules>,
     State(public_url): State<PublicUrl>,
+    user: User,
     webhook: Webhook,
     Form(fields): Form<Fields>,
 ) -> Result<Response> {
-    if fields.first("action") != "remove" {
-        return page(&Show(WebhookWithUrl::new(&public_url, schedules.renew_webhook(webhook).await?)));
+    let mut next = list_url(&webhook.agent);
+    match fields.first("action") {
+        "remove" => schedules.remove_webhook(webhook).await?,
+        "save" => drop(schedules.change_webhook(webhook, fields.first("text")).await?),
+        "test" => {
+            let webhook = schedules.change_webhook(webhook, fields.first("text")).await?;
+            let id = webhook.id.clone();
+            schedules.call(webhook, None, fields.first("body").to_owned()).await?;
+            let called = schedules.webhook(&user.id, id.as_str()).await?;
+            next = called.conversation.as_ref().map_or(next, words::conversation_url);
+        }
+        "renew" => return page(&Show(WebhookWithUrl::new(&public_url, schedules.renew_webhook(webhook).await?))),
+        _ => return Err(Problem::invalid("there is no such action")),
     }
-    let back = list_url(&webhook.agent);
-    schedules.remove_webhook(webhook).await?;
-    Ok(Redirect::to(&back).into_response())
+    Ok(Redirect::to(&next).into_response())
 }

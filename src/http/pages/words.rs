@@ -94,7 +94,19 @@ pub fn sentence(text: &str) -> String {
     if !sentence.contains('\n') && !sentence.ends_with(['.', '?', '!']) {
         sentence.push('.');
     }
-    sentence
+    with_quotes_for_backticks(&sentence)
+}
+
+/// Errors put a command between backticks, as is usual in a terminal.
+fn with_quotes_for_backticks(text: &str) -> String {
+    let mut text = text.to_owned();
+    // An error has few commands. More backticks than this are in somebody's output.
+    if matches!(text.matches('`').count(), 2 | 4 | 6 | 8) {
+        while text.contains('`') {
+            text = text.replacen('`', "“", 1).replacen('`', "”", 1);
+        }
+    }
+    text
 }
 
 /// With its first letter in upper case, for a phrase that starts with a verb.
@@ -145,6 +157,14 @@ pub fn when(then: &Time) -> String {
 pub fn clock(at: &Time, zone: TimeZone) -> String {
     let (at, now) = (at.0.to_zoned_datetime(zone.clone()), Time::now().0.to_zoned_datetime(zone));
     at.strftime(if at.date() == now.date() { "%H:%M" } else { "%-d %b, %H:%M" }).to_string()
+}
+
+pub fn date_and_time(at: &Time, zone: TimeZone) -> String {
+    at.0.to_zoned_datetime(zone).strftime("%-d %b %Y, %H:%M").to_string()
+}
+
+pub fn milliseconds_since(then: &Time) -> i64 {
+    Time::now().0.duration_since(then.0).as_millis().try_into().unwrap_or(0)
 }
 
 /// How long a turn took, and what it cost: in tokens, if the model has no price.

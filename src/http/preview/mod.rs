@@ -1,4 +1,4 @@
-//! Previews: a web server in a machine, shown to its owner on an origin of its own.
+//! Previews: a web server in a machine, shown to the people of its agent on an origin of its own.
 //!
 //! ```text
 //!  Ingle's page ──a tap──► a ticket, good once ──► the previews' port: a cookie for one visit ──► the machine
@@ -78,13 +78,13 @@ fn router(services: &Services, url: &PublicUrl) -> Router {
         .route("/.ingle/enter/{ticket}", get(enter))
         .fallback(proxy::pass_on)
         .layer(from_fn_with_state(url.clone(), guard::refuse_cross_site))
-        .layer(from_fn(refuse_the_astray))
+        .layer(from_fn(require_tls))
         .layer(map_response(dress_error))
         .with_state(services.clone())
 }
 
-async fn refuse_the_astray(ConnectInfo(peer): ConnectInfo<Peer>, request: Request, next: Next) -> Result<Response> {
-    if peer.is_astray {
+async fn require_tls(ConnectInfo(peer): ConnectInfo<Peer>, request: Request, next: Next) -> Result<Response> {
+    if peer.lacks_tls {
         Err(Problem::new(StatusCode::BAD_REQUEST, "this port speaks HTTPS"))
     } else {
         Ok(next.run(request).await)

@@ -1,4 +1,4 @@
-//! One request of a visit, on a connection of its own over the machine's channel.
+//! One request of a visit, on a connection of its own over the machine's transport.
 
 use agent::Agents;
 use auth::Auth;

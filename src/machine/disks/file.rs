@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::Command;
@@ -48,6 +49,24 @@ pub fn copy_range(from: &File, to: &File, range: Range<u64>) -> io::Result<()> {
         if copy_file_range(from, Some(&mut read_at), to, Some(&mut write_at), length)? == 0 {
             break;
         }
+    }
+    Ok(())
+}
+
+nix::ioctl_read!(get_flags, b'f', 1, libc::c_long);
+nix::ioctl_write_ptr!(set_flags, b'f', 2, libc::c_long);
+
+/// As `chattr +S` and `-S` do. It also holds for processes that have the file open.
+pub fn set_synchronous(path: &Path, is_synchronous: bool) -> io::Result<()> {
+    const SYNCHRONOUS: libc::c_long = 0x8;
+    let disk = File::open(path)?;
+    let mut flags = 0;
+    // SAFETY: this ioctl writes only to `flags`, which outlives it.
+    unsafe { get_flags(disk.as_raw_fd(), &mut flags) }?;
+    if (flags & SYNCHRONOUS != 0) != is_synchronous {
+        // SAFETY: this ioctl only reads its argument.
+        unsafe { set_flags(disk.as_raw_fd(), &(flags ^ SYNCHRONOUS)) }?;
+        disk.sync_all()?;
     }
     Ok(())
 }

@@ -33,8 +33,10 @@ pub mod paths {
 pub fn run(setup: &Setup, launch: &Launch, id: u32) -> io::Result<()> {
     let (firecracker, jailer) = (program("firecracker")?, program("jailer")?);
     let files = MachineFiles::open(setup, launch)?;
-    files.machine.file(folder::WRITTEN_BY_VM, OFlag::O_CREAT | OFlag::O_WRONLY)?;
-    files.machine.0.sync_all()?;
+    if !launch.is_restoring {
+        files.machine.file(folder::WRITTEN_BY_VM, OFlag::O_CREAT | OFlag::O_WRONLY)?;
+        files.machine.0.sync_all()?;
+    }
     let from_image = |name| files.image.file(name, OFlag::O_RDONLY);
     let (kernel, image, modules) =
         (from_image(recipe::KERNEL)?, from_image(recipe::ROOT)?, from_image(recipe::MODULES)?);
@@ -44,8 +46,10 @@ pub fn run(setup: &Setup, launch: &Launch, id: u32) -> io::Result<()> {
     let root = Path::new(firecracker.file_name().unwrap_or_default()).join(launch.machine.as_str()).join("root");
     fs::create_dir_all(&root)?;
     let inside = |path: &str| root.join(path.trim_start_matches('/'));
-    write_initramfs(modules, &inside(paths::INITRAMFS))?;
-    mounts::bind(&kernel, &inside(paths::KERNEL), MsFlags::MS_RDONLY)?;
+    if !launch.is_restoring {
+        write_initramfs(modules, &inside(paths::INITRAMFS))?;
+        mounts::bind(&kernel, &inside(paths::KERNEL), MsFlags::MS_RDONLY)?;
+    }
     mounts::bind(&image, &inside(paths::IMAGE), MsFlags::MS_RDONLY)?;
     for (name, volume) in &files.volumes {
         mounts::bind(volume, &inside(name), MsFlags::MS_RDONLY)?;

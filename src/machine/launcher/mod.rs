@@ -96,6 +96,8 @@ pub struct Launch {
     pub image: ImageId,
     pub shared_volume: Option<Digest>,
     pub limits: Limits,
+    /// It is restored from a snapshot, and so needs no kernel.
+    pub is_restoring: bool,
 }
 
 impl Task {

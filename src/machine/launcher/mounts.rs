@@ -93,9 +93,9 @@ struct LoopConfig {
 #[derive(Clone, Copy)]
 pub enum Loop {
     ReadOnly,
+    /// Writes bypass the host's cache. A cached write that fails later, on a full disk, is reported only to the next
+    /// flush. ext4 ignores that, and would drop the journal's copy of what was lost.
     Writable,
-    /// For a file system whose own files are cached already.
-    Uncached,
 }
 
 /// The device detaches itself when it is neither open nor mounted. Its node is in the folder `scratch` for a moment.
@@ -109,8 +109,7 @@ pub fn attach_loop(file: &File, kind: Loop, scratch: &Path) -> io::Result<File> 
     let control = File::options().read(true).write(true).open("/dev/loop-control")?;
     let (flags, block_size) = match kind {
         Loop::ReadOnly => (AUTOCLEAR | READ_ONLY, 0),
-        Loop::Writable => (AUTOCLEAR, 0),
-        Loop::Uncached => (AUTOCLEAR | DIRECT_IO, 4096),
+        Loop::Writable => (AUTOCLEAR | DIRECT_IO, 4096),
     };
     let config =
         LoopConfig { fd: file.as_raw_fd() as u32, block_size, before_flags: [0; 52], flags, after_flags: [0; 240] };

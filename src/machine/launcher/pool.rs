@@ -118,7 +118,7 @@ fn attach(data: &Path, pool: &File) -> io::Result<()> {
 
     // The data folder's own file system may not allow the device's node.
     mounts::mount("tmpfs", &target, "tmpfs", MsFlags::MS_NOSUID, "mode=700,size=64k")?;
-    let device = mounts::attach_loop(pool, Loop::Uncached, &target).doing("attach a loop device")?;
+    let device = mounts::attach_loop(pool, Loop::Writable, &target).doing("attach a loop device")?;
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC | MsFlags::MS_NOATIME;
     // A copy of a data folder has the same id as the original, which may be mounted too.
     mounts::mount(fd_path(&device), &target, "xfs", flags, "discard,nouuid")?;

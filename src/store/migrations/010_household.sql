@@ -345,6 +345,8 @@ CREATE TABLE connection_records (
     act             TEXT,
     -- Tells an act that is asked for a second time.
     fingerprint     TEXT,
+    -- Until then the same act is refused. It is the end of time while the server counts the minutes itself.
+    guarded_until   INTEGER,
     is_edited       INTEGER NOT NULL DEFAULT 0,
     outcome         TEXT,
     -- The path of a folder's file whose old version can be brought back.
@@ -353,6 +355,7 @@ CREATE TABLE connection_records (
 CREATE INDEX connection_records_by_age ON connection_records (connection_id, at);
 CREATE INDEX connection_records_by_machine ON connection_records (machine_id, at);
 CREATE INDEX connection_records_by_conversation ON connection_records (conversation_id);
+CREATE INDEX connection_records_by_guard ON connection_records (guarded_until) WHERE guarded_until IS NOT NULL;
 CREATE INDEX connection_records_with_acts ON connection_records (state) WHERE act IS NOT NULL;
 
 -- The bytes that an act will send, taken out of the machine before the user is asked.
@@ -573,4 +576,21 @@ CREATE TABLE outbox (
 CREATE TABLE destinations (
     user_id     TEXT PRIMARY KEY REFERENCES users ON DELETE CASCADE,
     destination TEXT NOT NULL
+) STRICT;
+
+-- approval/
+
+-- The start of the commands that were running when a connection was asked about.
+ALTER TABLE approvals ADD COLUMN command TEXT;
+
+-- backup/
+
+-- It went where the nightly ones go, but somebody asked for it.
+ALTER TABLE backups ADD COLUMN is_by_hand INTEGER NOT NULL DEFAULT 0;
+
+-- import/
+
+-- Agents that are still being filled. Any that is here at a start is deleted.
+CREATE TABLE unfinished_imports (
+    agent_id TEXT PRIMARY KEY REFERENCES agents ON DELETE CASCADE
 ) STRICT;

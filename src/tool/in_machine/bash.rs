@@ -31,6 +31,9 @@ const LIVE_OUTPUT: usize = 2000;
 #[derive(Deserialize, JsonSchema)]
 pub struct Arguments {
     command: String,
+    /// A few plain words for the user, as in "Reading the timetable"
+    #[expect(dead_code, reason = "pages read it from the log")]
+    description: Option<String>,
     /// Seconds until it is killed. Default 120, at most 3600
     #[schemars(with = "Option<u32>")]
     timeout: Option<f64>,
@@ -39,7 +42,7 @@ pub struct Arguments {
 }
 
 pub async fn run(workbench: &Workbench<'_>, seq: Seq, arguments: Arguments, inherited: bool) -> Result<Output, Failed> {
-    let Arguments { command, timeout, background } = arguments;
+    let Arguments { command, timeout, background, .. } = arguments;
     if command.len() > LONGEST_COMMAND || command.contains('\0') {
         return Err(Failed(
             "Error: a command must be under 128 KiB, with no NUL in it. Use the write tool for long text.".to_owned(),

@@ -143,7 +143,7 @@ fn secret_name(server: &str) -> SecretName {
     SecretName::on_the_host("mcp", server)
 }
 
-/// The column `tools`. The first release stored a bare list.
+/// The column `tools`. Saving a server stores a bare list, and checking it stores a [`Listing`].
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum StoredTools {
@@ -163,7 +163,7 @@ fn servers(db: &Connection, agent: &AgentId, name: Option<&str>) -> rusqlite::Re
         for tool in &mut tools {
             tool.permission = agent.powers.own_setting(&permission_name(&name, Some(&tool.name)));
         }
-        // The first release stored only the message.
+        // A failure that is not JSON is taken as a message with no setting.
         let failure =
             failure.map(|text| serde_json::from_str(&text).unwrap_or(Failure { message: text, setting: None }));
         let token = secrets::get(db, &agent.machine, &secret_name(&name))?;
@@ -293,6 +293,18 @@ impl McpServers {
 
     /// Adds or replaces one, and asks it for its tools. It is kept even if that fails.
     pub async fn set_mcp_server(&self, agent: &Agent, name: &str, new: NewServer) -> Result<Server, Error> {
+        self.save_mcp_server(agent, name, new, Vec::new()).await?;
+        self.check_mcp_server(agent, name, Initiative::User).await
+    }
+
+    /// Adds or replaces one without contacting it. `tools` are those that it is known to have, with their permissions.
+    pub async fn save_mcp_server(
+        &self,
+        agent: &Agent,
+        name: &str,
+        new: NewServer,
+        tools: Vec<ServerTool>,
+    ) -> Result<(), Error> {
         let place = new.check(name).map_err(|failure| Invalid(failure.message))?;
         let name = name.trim().to_lowercase();
         let id = agent.id.clone();
@@ -319,8 +331,8 @@ impl McpServers {
             let is_another_server = servers(db, &id, Some(&own))?.iter().any(|old| old.place != place);
             db.run(
                 "REPLACE INTO mcp_servers (agent_id, name, place, tools, failure)
-                VALUES (?, ?, ?, '[]', NULL)",
-                params![id, own, Json(place)],
+                VALUES (?, ?, ?, ?, NULL)",
+                params![id, own, Json(place), Json(&tools)],
             )?;
             if is_another_server {
                 approval::withdraw_about_server(db, &id, &permission_name(&own, None))?;
@@ -332,12 +344,16 @@ impl McpServers {
                 if let Some(permission) = new.permission {
                     powers.set(&permission_name(&own, None), permission);
                 }
+                for tool in &tools {
+                    if let Some(permission) = tool.permission {
+                        powers.set(&permission_name(&own, Some(&tool.name)), permission);
+                    }
+                }
             })
         });
         write.await?;
         self.0.sessions.end(&agent.id, Some(&name));
-        self.0.approvals.settle_approvals(agent.clone()).await?;
-        self.check_mcp_server(agent, &name, Initiative::User).await
+        self.0.approvals.settle_approvals(agent.clone()).await
     }
 
     /// Asks it for its tools, and keeps the answer. A failure is in what is returned.

@@ -16,7 +16,7 @@ pub struct Preview {
     pub public_url: String,
 }
 
-/// Print a link at which the user, and nobody else, can open a web server that runs in this machine.
+/// Print a link at which your people, and nobody else, can open a web server that runs in this machine.
 #[derive(Deserialize, JsonSchema)]
 pub struct Arguments {
     /// Where it listens, on localhost

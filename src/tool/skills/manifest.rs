@@ -46,6 +46,19 @@ pub fn has_front_matter(text: &str) -> bool {
     split(text).is_some()
 }
 
+/// A text that states no name stays as it is.
+pub fn with_name(text: &str, name: &str) -> String {
+    let (matter, _) = split(text).unwrap_or_default();
+    let margin = margin_of(matter);
+    let states_the_name = |line: &&str| {
+        indent_of(line) == margin && key_and_value(line).is_some_and(|(key, _)| key.eq_ignore_ascii_case("name"))
+    };
+    match matter.lines().find(states_the_name) {
+        Some(line) => text.replacen(&format!("\n{line}"), &format!("\n{}name: {name}", &line[..margin]), 1),
+        None => text.to_owned(),
+    }
+}
+
 /// Up to 64 lower-case letters and digits, with single hyphens between. `Moon Phases` becomes `moon-phases`.
 fn as_name(text: &str) -> String {
     let text: String = text.to_lowercase().nfc().collect();

@@ -23,12 +23,12 @@ use url::Url;
 
 pub use self::collection::{Collection, is_tool_data};
 use self::collection::{LIBRARY_FULL, NOTHING_ADDED};
-pub use self::package::{MANIFEST, Package};
+pub use self::package::{LARGEST_SKILL, MANIFEST, MOST_FILES, Package, TOO_LARGE};
 pub use self::proposal::{ProposalLibrary, SkillPropose};
 
 pub const LARGEST_UPLOAD: usize = 32 << 20;
-const MOST_KEPT: usize = 200;
-const MOST_ENABLED: u32 = 50;
+pub const MOST_KEPT: usize = 200;
+pub const MOST_ENABLED: u32 = 50;
 
 #[derive(rust_embed::Embed)]
 #[folder = "../../assets/skills"]
@@ -91,6 +91,10 @@ fn shipped() -> impl Iterator<Item = Package> {
         };
         Package::new(Shipped::iter().filter_map(file).collect(), "").ok()
     })
+}
+
+pub fn is_shipped(name: &str) -> bool {
+    Shipped::get(&format!("{name}/{MANIFEST}")).is_some()
 }
 
 /// The user's own comes before a shipped one of its name.
@@ -299,6 +303,37 @@ impl Skills {
         let package =
             Package { name: skill.name, description: skill.description, files, is_description_borrowed: false };
         let write = self.store.try_write(move |db| enable(db, &own, &package));
+        write.await?;
+        self.machines.volume_changed(&agent.machine);
+        Ok(())
+    }
+
+    /// The agent's own copy of a skill, which the library may have a later version of.
+    pub async fn enabled_files(&self, agent: &Agent, name: &str) -> Result<Vec<VolumeFile>, Error> {
+        let (machine, name) = (agent.machine.clone(), name.to_owned());
+        Ok(self.store.read(move |db| volume::folder(db, &machine, &name)).await?)
+    }
+
+    /// The name and the digest of each skill that a user has added.
+    pub async fn own_skills(&self, owner: &UserId) -> Result<Vec<(String, Digest)>, Error> {
+        let owner = owner.clone();
+        let sql = "SELECT name, digest FROM skills WHERE owner_id = ?";
+        Ok(self.store.read(move |db| db.all(sql, [owner], |row| row.try_into())).await?)
+    }
+
+    /// For a skill that comes with an imported agent. If the library has one of that name, that stays as it is.
+    pub async fn adopt(&self, agent: &Agent, package: Package, is_enabled: bool) -> Result<(), Error> {
+        let own = agent.clone();
+        let write = self.store.try_write(move |db| {
+            if files_of(db, &own.owner, &package.name)?.is_none() {
+                let kept = db.first("SELECT count(*) FROM skills WHERE owner_id = ?", [&own.owner], value::<u32>)?;
+                if kept >= Some(MOST_KEPT as u32) {
+                    return Err(Error::Invalid(LIBRARY_FULL));
+                }
+                store_package(db, &own.owner, &package)?;
+            }
+            if is_enabled { enable(db, &own, &package) } else { Ok(()) }
+        });
         write.await?;
         self.machines.volume_changed(&agent.machine);
         Ok(())

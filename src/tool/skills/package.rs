@@ -5,7 +5,7 @@ use base::text::decode;
 use gix::bstr::ByteSlice;
 use machine::volume::VolumeFile;
 
-use super::manifest::Manifest;
+use super::manifest::{Manifest, with_name};
 
 pub const MANIFEST: &str = "SKILL.md";
 
@@ -50,6 +50,17 @@ impl Package {
         let Manifest { name, description, is_description_borrowed } =
             Manifest::parse(&decode(&manifest.content, None).text, folder_name)?;
         Ok(Self { name, description, files, is_description_borrowed })
+    }
+
+    /// The same skill with a number after its name, also where its `SKILL.md` states that name or its folder.
+    pub fn numbered(&self, number: u32) -> Self {
+        let start: String = self.name.chars().take(60).collect();
+        let mut copy = Self { name: format!("{}-{number}", start.trim_end_matches('-')), ..self.clone() };
+        if let Ok(text) = str::from_utf8(&self.files[0].content) {
+            let text = text.replace(&format!("/skills/{}/", self.name), &format!("/skills/{}/", copy.name));
+            copy.files[0].content = with_name(&text, &copy.name).into_bytes();
+        }
+        copy
     }
 
     pub fn digest(&self) -> Digest {

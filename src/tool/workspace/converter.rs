@@ -51,6 +51,9 @@ pub struct Converted {
 pub struct PagePicture {
     pub page: u32,
     pub file: String,
+    /// In pixels.
+    pub width: u32,
+    pub height: u32,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +72,7 @@ pub enum ReadError {
     UnknownFormat,
     #[error(
         "the machine lacks the programs that read it. To get them, rebuild the machine: open the agent's settings and \
-        choose \"Checkpoints and rebuilding\", or run `ingle machine rebuild {agent}`. A rebuild keeps /workspace and the \
+        choose \"Restore points and rebuilding\", or run `ingle machine rebuild {agent}`. A rebuild keeps /workspace and the \
         home folder, and removes installed packages"
     )]
     NotInstalled { agent: String },

@@ -1,5 +1,6 @@
 //! An agent's machine as its tools use it: Ingle's own scripts, commands in the background, its repository, and wiping it.
 
+mod arranging;
 pub mod converter;
 mod disposable;
 pub mod jobs;

@@ -74,12 +74,23 @@ impl Workspaces {
             ..JobSpec::default()
         };
         guest.start(&job, spec).await?;
+        self.follow_script(agent, guest, &job, script.time_limit, script.most_output).await
+    }
 
-        let mut follower = self.0.machines.follow(&agent.machine, &job, 0);
+    /// For a job that has been started.
+    pub(super) async fn follow_script(
+        &self,
+        agent: &Agent,
+        guest: &Guest,
+        job: &JobId,
+        time_limit: Duration,
+        most_output: usize,
+    ) -> Result<ScriptResult, machine::Error> {
+        let mut follower = self.0.machines.follow(&agent.machine, job, 0);
         let mut output = Vec::new();
         let mut errors = Excerpt::default();
         let follow = async {
-            while output.len() <= script.most_output {
+            while output.len() <= most_output {
                 match follower.next().await? {
                     JobEvent::Output(Stream::Main, bytes) => output.extend(bytes),
                     JobEvent::Output(Stream::Stderr, bytes) => errors.push(&bytes),
@@ -92,10 +103,10 @@ impl Workspaces {
                     JobEvent::Exited(exit) => return Ok(Some(ended_with(exit.code))),
                 }
             }
-            guest.kill(&job).await?;
+            guest.kill(job).await?;
             Ok::<_, machine::Error>(None)
         };
-        let bad_ending = match tokio::time::timeout(script.time_limit + GRACE, follow).await {
+        let bad_ending = match tokio::time::timeout(time_limit + GRACE, follow).await {
             Ok(bad_ending) => bad_ending?,
             Err(_) => Some(TOO_SLOW.to_owned()),
         };

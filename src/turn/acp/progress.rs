@@ -306,7 +306,10 @@ impl Progress {
         let silence = if is_error { "[It failed, or was refused.]" } else { conversation::NO_OUTPUT };
         let text = if call.output.is_empty() { silence.to_owned() } else { call.output };
         let diffs = if is_error { Vec::new() } else { call.diffs };
-        self.queue(Unlogged::Result(id, ToolResult { call: call.seq, text, is_error, image: None, diffs }));
+        self.queue(Unlogged::Result(
+            id,
+            ToolResult { call: call.seq, text, is_error, was_refused: false, image: None, diffs },
+        ));
     }
 
     /// Logs the call that a request is about, and returns what the user would be asked.

@@ -134,7 +134,7 @@ async fn a_page_sends_nothing_to_other_hosts_until_they_are_allowed_and_they_are
     assert_eq!(looked_up(), ["home".to_owned()].into());
     let (cdn, others): (Vec<_>, Vec<_>) = card.iter().partition(|one| one["question"]["host"] == "cdn.example.com");
     let others: Vec<_> = others.into_iter().map(id_of).collect();
-    let database = rusqlite::Connection::open(server.data.join("ingle.db")).unwrap();
+    let database = server.database();
     server.cli(&["approval", "allow", &id_of(cdn[0])]).await.ok();
     run(server.command(&["approval", "deny"]).args(&others), b"").await.ok();
     // It waits behind the first command, which may be asking again.

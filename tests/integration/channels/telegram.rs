@@ -86,7 +86,10 @@ async fn files_albums_and_replies_go_both_ways() {
     ]);
     let bill = file("../bill.txt", "Twelve euros");
     bot.send(ADMIN, json!({"document": bill, "caption": "And this?", "reply_to": answer["message_id"]})).await;
-    until("the files have come", async || bot.sent_to(ADMIN).await.len() == 5).await;
+    until("the last file has come", async || bot.sent_to(ADMIN).await.iter().any(|one| one["kind"] == "document"))
+        .await;
+    // A slow turn also has a message that shows its progress.
+    until("the progress is removed", async || bot.count_with(ADMIN, "Working").await == 0).await;
     let events = server.settled(&server.latest_conversation().await).await;
     assert_has(events.results()[0], "Twelve euros");
     assert_has(events.of("message")[1]["quote"].to_string(), "Two pictures.");

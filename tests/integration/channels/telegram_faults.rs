@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::{ADMIN, Household, add_bot};
+use crate::support::campaign::Campaign;
 use crate::support::model::{Step, say};
 use crate::support::*;
 
@@ -42,6 +43,32 @@ async fn a_message_is_answered_once_through_duplicates_failures_and_kills() {
     let events = server.settled(&server.latest_conversation().await).await;
     assert_eq!(events.texts("message"), ["First", "Second"]);
     assert_eq!((bot.count_with(ADMIN, "answer.").await, bot.count_with(ADMIN, "Lost").await), (2, 0));
+}
+
+#[tokio::test]
+async fn through_every_fault_a_message_is_stored_once_and_its_answer_is_sent_once_or_said_to_be_in_doubt() {
+    let Household { mut server, model, bot, _telegram } = Household::start().await;
+    model.improvise(|heard| {
+        say(&format!("Answer to {}.", heard.messages.rsplit("Round ").next().unwrap().split('.').next().unwrap()))
+    });
+    let mut campaign = Campaign::begin(&mut server).await;
+    let mut doubts = 0;
+    for round in Campaign::rounds() {
+        let (message, answer) = (format!("Round {round}."), format!("Answer to {round}."));
+        bot.say(ADMIN, &message).await;
+        campaign.cut_off(&mut server, async { bot.wait_for(ADMIN, &answer).await.is_object() }).await;
+
+        let events = eventually("it is answered", async || {
+            server.get("/agents/ada/conversations").await["items"].get(0)?;
+            let events = server.settled(&server.latest_conversation().await).await;
+            let is_settled = bot.count_with(ADMIN, &answer).await > 0 || events.of("undelivered").len() > doubts;
+            (is_settled && state(&server).await.contains("working")).then_some(events)
+        })
+        .await;
+        doubts = events.of("undelivered").len();
+        assert_eq!(events.texts("message").iter().filter(|text| **text == message).count(), 1);
+        assert!(bot.count_with(ADMIN, &answer).await <= 1);
+    }
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::{Home, MAIL};
+use crate::support::campaign::{Campaign, command};
 use crate::support::internet::Internet;
 use crate::support::*;
 
@@ -117,6 +118,37 @@ async fn on_a_lan_a_token_is_got_added_by_the_gateway_renewed_once_and_kept_thro
     server.approvals(0).await;
     assert_has(server.sh(CALL).await.ok(), "Hello");
     oauth.assert_no_token_is_kept_by(&mut server).await;
+}
+
+/// The server ends a sign-in whose refresh token is used twice. So a sign-in can end if a fault loses the answer to a
+/// refresh, which no client can prevent. The user must then be asked to sign in again.
+#[tokio::test]
+async fn through_every_fault_a_renewed_token_is_on_disk_before_it_is_used() {
+    let (internet, mut server, _model) = Internet::with_agent("open", &[ON_THE_LAN]).await;
+    let oauth = OauthServer::start(&internet).await;
+    server.connect(&format!("shop --kind oauth --host api.example.com:8444 {CLIENT}"), CLIENT_SECRET).await;
+    let sign_in = async |server: &Server| {
+        let answer = oauth.consent(&server.post("/connections/shop/sign-in", json!({})).await).await;
+        server.post("/oauth/callback", answer).await;
+    };
+    sign_in(&server).await;
+    let mut campaign = Campaign::begin(&mut server).await;
+    let trust = format!("echo '{}' >>$SSL_CERT_FILE", internet.site.ca);
+    for _ in Campaign::rounds() {
+        server.sh(&trust).await.ok();
+        campaign.move_clock(&server, 3);
+        let refreshes = oauth.record().await["refreshes"].clone();
+        let work = command(&server, &["exec", "ada", "--", "sh", "-c", CALL]);
+        let is_acknowledged = campaign.cut_off(&mut server, work).await;
+        let has_asked = oauth.record().await["refreshes"] != refreshes;
+        campaign.move_clock(&server, 3);
+        if server.sh(&format!("{trust}; {CALL}")).await.code != 0 {
+            assert!(has_asked && !is_acknowledged);
+            assert_eq!(server.approvals(1).await[0]["question"]["kind"], "mend");
+            println!("the answer to a refresh was lost");
+            sign_in(&server).await;
+        }
+    }
 }
 
 #[tokio::test]

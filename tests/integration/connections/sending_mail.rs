@@ -10,6 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
 use super::{Home, MAIL, history, letter};
+use crate::support::campaign::{Campaign, command};
 use crate::support::model::{bash, say};
 use crate::support::provider::PASSWORD;
 use crate::support::*;
@@ -94,6 +95,42 @@ async fn always_is_for_those_recipients_and_a_mail_that_one_recipient_refuses_go
     assert_eq!(history(&server, "mail").await[0], "done send \"Six\" to kim@example.com");
 }
 
+#[tokio::test]
+async fn through_every_fault_no_mail_is_sent_twice_and_none_that_was_confirmed_is_lost() {
+    let Home { mut server, provider, internet: _internet, model: _model } = Home::with_mail(&[]).await;
+    server.set_level("mail", "act").await;
+    let mut campaign = Campaign::begin(&mut server).await;
+    let mut confirmed = Vec::new();
+    for round in Campaign::rounds() {
+        server.sh("true").await.ok();
+        let subject = format!("Round-{round}");
+        let script = send("jo@example.com", &subject);
+        let work = command(&server, &["exec", "ada", "--", "sh", "-c", &script]);
+        let is_acknowledged = campaign.cut_off(&mut server, work).await;
+        // As an agent would, after it was told that the outcome is unknown.
+        if is_acknowledged || server.sh(&script).await.code == 0 {
+            confirmed.push(subject);
+        }
+    }
+
+    // A connection does one act at a time, so this one comes after any that was still queued.
+    server.sh(&send("jo@example.com", "Last")).await.ok();
+    let subject_of = |mail: &String| mail.lines().find_map(|line| line.strip_prefix("Subject: ")).map(str::to_owned);
+    let subjects = eventually("every mail has been delivered", async || {
+        let subjects: Vec<_> = provider.mails("jo").iter().filter_map(subject_of).collect();
+        (subjects.contains(&"Last".to_owned()) && subjects.len() == provider.accepted()).then_some(subjects)
+    })
+    .await;
+    let mut arrived = std::collections::HashSet::new();
+    for subject in &subjects {
+        assert!(arrived.insert(subject), "{subject} was sent twice");
+    }
+    for subject in &confirmed {
+        assert!(arrived.contains(subject), "{subject} is lost");
+    }
+    println!("{} mails were confirmed, and {} arrived", confirmed.len(), subjects.len() - 1);
+}
+
 /// Passes port 2525 on to OpenSMTPD, but for its word that it has taken a mail. It then tells `taken`, and hangs up at `cut`.
 async fn lose_the_last_answer(taken: Arc<Notify>, cut: Arc<Notify>) -> tokio::task::JoinHandle<()> {
     let listener = TcpListener::bind("127.0.0.1:2525").await.unwrap();
@@ -145,13 +182,16 @@ async fn a_mail_that_may_have_left_is_never_sent_again_and_one_that_has_not_can_
     assert_eq!(provider.accepted(), 2);
 
     relay.abort();
-    assert_has(server.sh(&send("jo@example.com", "Down")).await.failure(), "The mail was not sent");
+    for _ in 0..2 {
+        assert_has(server.sh(&send("jo@example.com", "Down")).await.failure(), "The mail was not sent");
+    }
     lose_the_last_answer(taken.clone(), cut).await;
     let entries = server.cli(&["connection", "history", "mail", "--json"]).await.json();
     let retry =
         async |place: usize| server.cli(&["connection", "retry", "mail", entries[place]["id"].as_str().unwrap()]).await;
-    assert_has(retry(1).await.failure(), "only an act that has failed");
-    retry(0).await.ok();
+    assert_has(retry(2).await.failure(), "only an act that has failed");
+    retry(1).await.ok();
+    assert_has(retry(0).await.failure(), "not done twice");
     taken.notified().await;
     until("it is logged", async || provider.accepted() == 3).await;
 }

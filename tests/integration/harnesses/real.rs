@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::conversations::Events;
 use crate::support::model::{Heard, KEY, Model, Step, call, refuse, say};
 use crate::support::*;
 

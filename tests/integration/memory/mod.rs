@@ -1,5 +1,6 @@
 //! Memories: their sync with machines, their timeline, search, forgetting, and moving them.
 
+mod forget_faults;
 mod forgetting;
 mod importing;
 mod learning;

@@ -102,11 +102,12 @@ async fn edits_at_once_are_merged_and_a_conflict_keeps_both_sides_and_says_so() 
 async fn what_is_no_note_is_refused_and_a_secret_is_masked_and_the_agent_is_told() {
     let (server, model) = Server::with_model("anthropic").await;
     server.set_secret("TOKEN", "hunter2-canary", &["--host", "example.com"]).await.ok();
+    // What is large is hidden while it is made, because a sync can come at any moment.
     let odd = format!(
-        "cd /memory; ln -s /etc/passwd link.md; ln -s / up; git init -q .; head -c 2M /dev/zero | tr '\\0' a >huge.md; cp /bin/ls binary.md
+        "cd /memory; ln -s /etc/passwd link.md; ln -s / up; git init -q .; head -c 2M /dev/zero | tr '\\0' a >.part; mv .part huge.md
+        cp /bin/ls .part; mv .part binary.md
         mkfifo pipe; echo x >$'new\\nline.md'; echo 'It is hunter2-canary, or {KEY}.' >secret.md; echo fine >fine.md"
     );
-    // Hidden while it is made, so that no sync sees half of it.
     let flood = "mkdir /memory/.f; cd /memory/.f; seq 10100 | xargs touch; cd ..; mv .f flood; mv fine.md moved.md";
     model.script([
         bash(&odd),
@@ -128,7 +129,9 @@ async fn what_is_no_note_is_refused_and_a_secret_is_masked_and_the_agent_is_told
         assert_has(events.results()[0], part);
     }
     assert_has(events.results()[1], "over 10,000 new files");
-    assert_eq!(events.of("remembered").last().unwrap()["removed"], json!(["fine.md"]), "a move waits as a whole");
+    let commits = events.of("remembered");
+    let the_move = commits.iter().find(|commit| commit["removed"] == json!(["fine.md"])).unwrap();
+    assert!(the_move["added"].as_array().unwrap().contains(&json!("moved.md")), "a move waits as a whole");
     assert!(events.results()[2].starts_with("It is **************, or ***"));
     assert_eq!(server.git("ls-tree --name-only main").await, "README.md\nafter.md\nmoved.md\nsecret.md\ntimeline\n");
     let everything = server.git("cat-file --batch-all-objects --batch | tr -cd '[:print:]'").await;
@@ -217,4 +220,16 @@ async fn a_kill_at_each_step_of_a_commit_leaves_the_old_state_or_the_new() {
     }
     assert!(outcomes.len() > 10 && outcomes.contains(&true) && outcomes.contains(&false), "{outcomes:?}");
     assert_eq!(server.get(MEMORY).await["notes"], Value::from(2));
+}
+
+#[tokio::test]
+async fn a_forgotten_note_is_zeroed_in_the_machine() {
+    let server = Server::with_agent().await;
+    server.write_note("keys/safe.md", "The code is 4711.").await;
+    // A process that keeps the file open shows what its blocks hold after it has been removed.
+    let holder = server.sh("setsid sleep 600 </memory/keys/safe.md >/dev/null 2>&1 & echo $!").await.ok();
+    let read = format!("tr '\\0' . </proc/{}/fd/0", holder.trim());
+    assert_has(server.sh(&read).await.ok(), "4711");
+    server.cli(&["memory", "forget", "ada", "keys/safe.md", "--yes"]).await.ok();
+    assert_eq!(server.sh(&read).await.ok().trim_matches('.'), "");
 }

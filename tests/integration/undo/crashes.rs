@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::campaign::{dice, end, kill_count};
+use crate::support::campaign::{Campaign, command, dice, end, kill_count};
 use crate::support::disk::Disk;
 use crate::support::*;
 
@@ -25,6 +25,40 @@ async fn through_power_cuts_files_notes_and_conversations_stay_in_step() {
 #[ignore = "needs Firecracker: `tests/lab` runs it"]
 async fn on_firecracker_files_notes_and_conversations_stay_in_step_through_kills() {
     campaign(&mut Server::new(), None).await;
+}
+
+#[tokio::test]
+async fn through_every_fault_an_undo_is_whole_or_has_not_begun() {
+    let mut server = Server::with_agent().await;
+    let conversation = server.turn(&write("old")).await.0;
+    server.next_turn(&conversation, &write("new")).await;
+    let mut campaign = Campaign::begin(&mut server).await;
+    for round in Campaign::rounds() {
+        // Each undo adds a point, so the turn's own would be thinned out in the end.
+        if round % 25 == 24 {
+            server.next_turn(&conversation, &write("old")).await;
+            server.next_turn(&conversation, &write("new")).await;
+        }
+        let (before, rewinds) = (word(&server, "ada").await, server.events(&conversation).await.of("rewound").len());
+        let work = command(&server, &[if before == "new" { "undo" } else { "redo" }, "ada", "--yes"]);
+        let is_acknowledged = campaign.cut_off(&mut server, work).await;
+        let has_happened = word(&server, "ada").await != before;
+        assert!(has_happened || !is_acknowledged);
+        assert_eq!(server.events(&conversation).await.of("rewound").len(), rewinds + usize::from(has_happened));
+    }
+}
+
+#[tokio::test]
+async fn through_every_fault_a_fork_is_whole_or_leaves_nothing() {
+    let mut server = Server::with_agent().await;
+    server.turn(&write("old")).await;
+    let mut campaign = Campaign::begin(&mut server).await;
+    for _ in Campaign::rounds() {
+        assert_eq!(word(&server, "ada").await, "old");
+        let work = command(&server, &["agent", "fork", "ada", "fork"]);
+        let is_acknowledged = campaign.cut_off(&mut server, work).await;
+        assert!(check_fork(&server).await || !is_acknowledged);
+    }
 }
 
 fn write(word: &str) -> String {

@@ -27,10 +27,6 @@ pub async fn after_a_bad_turn() -> (Server, Model, String) {
     (server, model, conversation)
 }
 
-pub fn id_of(conversation: &str) -> &str {
-    conversation.rsplit('/').next().unwrap()
-}
-
 /// Names the turn of the conversation's message with this text.
 pub async fn turn_of(server: &Server, conversation: &str, text: &str) -> Value {
     let events = server.events(conversation).await;

@@ -150,6 +150,8 @@ impl Heard {
 
 struct Shared {
     script: Mutex<VecDeque<Step>>,
+    /// A title is asked for at no fixed moment, so titles have a script of their own.
+    titles: Mutex<VecDeque<String>>,
     mind: Mutex<Option<Mind>>,
     aversion: Mutex<Option<Aversion>>,
     requests: Mutex<Vec<Value>>,
@@ -170,6 +172,7 @@ impl Model {
     pub async fn start() -> Self {
         let shared = Arc::new(Shared {
             script: Mutex::default(),
+            titles: Mutex::default(),
             mind: Mutex::default(),
             aversion: Mutex::default(),
             requests: Mutex::default(),
@@ -191,6 +194,9 @@ impl Model {
         let push = async |State(shared): State<Arc<Shared>>, Json(steps): Json<Vec<Step>>| {
             shared.script.lock().unwrap().extend(steps);
         };
+        let push_title = async |State(shared): State<Arc<Shared>>, Json(title): Json<String>| {
+            shared.titles.lock().unwrap().push_back(title);
+        };
         let router = Router::new()
             .route("/v1/messages", inference(Format::Anthropic))
             .route("/v1/chat/completions", inference(Format::Chat))
@@ -200,6 +206,7 @@ impl Model {
             .route("/as/{server}/v1/chat/completions", post(in_dialect))
             .route("/as/openrouter/v1/models", get(Json(json!({"data": [routed]}))))
             .route("/script", post(push))
+            .route("/title", post(push_title))
             .route("/release", post(async |State(shared): State<Arc<Shared>>| shared.releases.add_permits(1)))
             .layer(DefaultBodyLimit::disable())
             .with_state(shared.clone());
@@ -215,6 +222,11 @@ impl Model {
 
     pub fn script(&self, steps: impl IntoIterator<Item = Step>) {
         self.shared.script.lock().unwrap().extend(steps);
+    }
+
+    /// The reply to the next request for a title. Without one, such a request is refused, and is not among `requests`.
+    pub fn title(&self, title: &str) {
+        self.shared.titles.lock().unwrap().push_back(title.to_owned());
     }
 
     /// For when the script has run out, or the order of requests can't be known.
@@ -302,6 +314,11 @@ fn infer(shared: Arc<Shared>, format: Format, server: &str, headers: &HeaderMap,
         return error(401, &format!("Incorrect API key provided: {key}"));
     }
     let Some(model) = request["model"].as_str() else { return error(400, "model: field required") };
+    let mut title = None;
+    if request.to_string().contains("The message to write a title for:") {
+        let Some(next) = shared.titles.lock().unwrap().pop_front() else { return error(503, "Service unavailable") };
+        title = Some(say(&next));
+    }
     shared.requests.lock().unwrap().push(request.clone());
     *shared.last_headers.lock().unwrap() = headers.clone();
     let serial = shared.serial.fetch_add(1, Ordering::Relaxed) + 1;
@@ -319,7 +336,8 @@ fn infer(shared: Arc<Shared>, format: Format, server: &str, headers: &HeaderMap,
         return error(aversion.status, &aversion.words);
     }
     let checked = if model == "coder" { Ok(()) } else { rules::check(format, headers, &request) };
-    let step = checked.and_then(|()| next_step(&shared, &request).ok_or("the script has run out".to_owned()));
+    let step = checked
+        .and_then(|()| title.or_else(|| next_step(&shared, &request)).ok_or("the script has run out".to_owned()));
     let step = match step {
         Ok(Step { refusal: Some((status, message)), retry_after_ms, .. }) => {
             return ([("retry-after-ms", retry_after_ms.unwrap_or(10).to_string())], error(status, &message))

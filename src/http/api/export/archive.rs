@@ -36,13 +36,17 @@ impl Zip {
     }
 
     pub fn begin(&mut self, name: &str, method: CompressionMethod) -> Result<()> {
+        self.begin_with_mode(name, method, 0o600)
+    }
+
+    pub fn begin_with_mode(&mut self, name: &str, method: CompressionMethod, mode: u32) -> Result<()> {
         let today = jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).date();
         let today =
             zip::DateTime::from_date_and_time(today.year() as u16, today.month() as u8, today.day() as u8, 0, 0, 0);
         let options = SimpleFileOptions::default()
             .compression_method(method)
             .large_file(true)
-            .unix_permissions(0o600)
+            .unix_permissions(mode)
             .last_modified_time(today.unwrap_or_default());
         self.writer.start_file(format!("{}{name}", self.folder), options).map_err(Problem::internal)
     }

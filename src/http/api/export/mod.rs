@@ -15,24 +15,25 @@ use base::ids::random_text;
 use futures_util::{Stream as FuturesStream, TryStreamExt};
 use ingle_guest::frame::Stream;
 use ingle_guest::protocol::{JobId, JobSpec};
+use machine::volume::VolumeFile;
 use machine::{Follower, JobEvent, Machines, Tie};
+use model::Holder;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::io::ReaderStream;
 use utoipa::IntoParams;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 use zip::CompressionMethod;
 
 use self::archive::Zip;
 use super::agents::view;
 use super::browser::ProfileBody;
-use super::events::EventView;
 use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::problem::{Problem, Result};
+use conversation::view::EventView;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new().routes(routes!(export_agent)).routes(routes!(export_user))
+pub fn routes() -> ApiRouter {
+    ApiRouter::new().routes(routes!(export_agent)).routes(routes!(export_user))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -42,7 +43,10 @@ pub struct Contents {
     files: Option<bool>,
 }
 
-/// Download an agent: `agent.json`, `memory.bundle`, `conversations/`, their `images/` and `attachments/`, and `files.tar.gz` with `/workspace` and the home folder.
+/// Download an agent, in a form that can be imported again.
+///
+/// It has `agent.json`, `setup.json`, `skills/`, `memory.bundle`, `conversations/`, their `images/` and `attachments/`, and
+/// `files.tar.gz` with `/workspace` and the home folder.
 ///
 /// If any part fails, the download is cut off, and is no valid zip file.
 #[utoipa::path(get, path = "/agents/{agent}/export", params(("agent" = String, Path), Contents), responses((status = 200, content_type = "application/zip")))]
@@ -65,7 +69,7 @@ pub async fn export_agent(
     ))
 }
 
-/// Download all that is yours: `account.json`, and under `agents/` what each one's export has, with its `setup.json` and `skills/`.
+/// Download all that is yours: `account.json`, and under `agents/` what each one's export has, with the rest of your skills.
 ///
 /// Secrets, logins and cookies can never be read back, so only their names are there.
 #[utoipa::path(get, path = "/me/export", params(Contents), responses((status = 200, content_type = "application/zip")))]
@@ -83,13 +87,8 @@ pub async fn export_user(State(services): State<Services>, user: User, Query(con
             yield zip.add(&json(&account)?)?;
             for agent in &all {
                 zip.folder = format!("agents/{}/", agent.name);
-                zip.begin("setup.json", CompressionMethod::Deflated)?;
-                yield zip.add(&json(&setup(&services, agent).await?)?)?;
-                for skill in skills.skills(agent).await? {
-                    for file in skills.skill(agent, skill.name.as_str()).await?.1 {
-                        zip.begin(&format!("skills/{}/{}", skill.name, file.path), CompressionMethod::Deflated)?;
-                        yield zip.add(&file.content)?;
-                    }
+                for skill in skills.skills(agent).await?.into_iter().filter(|skill| skill.enabled.is_none()) {
+                    yield add_skill(&mut zip, &skill.name, skills.skill(agent, &skill.name).await?.1)?;
                 }
                 let was_awake = machines.is_awake(&agent.machine);
                 let files = pack_files(machines, agent, &contents).await?;
@@ -105,8 +104,19 @@ pub async fn export_user(State(services): State<Services>, user: User, Query(con
     )
 }
 
-async fn setup(Services { mcp, browsers, gateway, models, schedules, .. }: &Services, agent: &Agent) -> Result<Value> {
+async fn setup(services: &Services, agent: &Agent) -> Result<Value> {
+    let Services { mcp, browsers, gateway, models, schedules, skills, recall, imports, .. } = services;
+    let library = skills.skills(agent).await?;
+    let enabled = library.iter().filter(|skill| skill.enabled.is_some());
+    let own = library.iter().filter(|skill| !skill.shipped);
     Ok(json!({
+        "system": agent.system,
+        "budget": models.spending(&agent.owner, Holder::Agent, agent.id.as_str()).await?.budget,
+        "memory": recall.memory(agent).status().await?.settings,
+        "forgotten": imports.forgotten(agent).await?,
+        "skills": enabled.map(|skill| &skill.name).collect::<Vec<_>>(),
+        "own_skills": own.map(|skill| &skill.name).collect::<Vec<_>>(),
+        "connections": agent.connections.lines().filter_map(|line| line.strip_prefix("- ")?.split(": ").next()).collect::<Vec<_>>(),
         "network": gateway.policy(&agent.machine).await?,
         "secrets": gateway.secrets(&agent.machine).await?,
         "logins": browsers.logins(&agent.machine).await?,
@@ -115,6 +125,17 @@ async fn setup(Services { mcp, browsers, gateway, models, schedules, .. }: &Serv
         "mcp_servers": mcp.mcp_servers(agent).await?,
         "usage": models.usage(&agent.account()).await?,
     }))
+}
+
+/// Returns what is ready to be sent.
+fn add_skill(zip: &mut Zip, name: &str, files: Vec<VolumeFile>) -> Result<Vec<u8>> {
+    let mut ready = Vec::new();
+    for file in files {
+        let mode = if file.is_executable { 0o700 } else { 0o600 };
+        zip.begin_with_mode(&format!("skills/{name}/{}", file.path), CompressionMethod::Deflated, mode)?;
+        ready.extend(zip.add(&file.content)?);
+    }
+    Ok(ready)
 }
 
 fn download(name: &str, pieces: impl FuturesStream<Item = Result<Vec<u8>>> + Send + 'static) -> Response {
@@ -150,13 +171,20 @@ async fn pack_files(machines: &Machines, agent: &Agent, contents: &Contents) -> 
 
 fn add_agent(
     zip: &mut Zip,
-    Services { conversations, files: stored, recall, registry, machines, .. }: &Services,
+    services: &Services,
     agent: &Agent,
     files: Option<(Follower, Tie)>,
 ) -> impl FuturesStream<Item = Result<Vec<u8>>> {
+    let Services { conversations, files: stored, recall, registry, machines, skills, .. } = services;
     try_stream! {
         zip.begin("agent.json", CompressionMethod::Deflated)?;
         yield zip.add(&json(&view(machines, registry, agent.clone()).await?)?)?;
+
+        zip.begin("setup.json", CompressionMethod::Deflated)?;
+        yield zip.add(&json(&setup(services, agent).await?)?)?;
+        for skill in skills.skills(agent).await?.into_iter().filter(|skill| skill.enabled.is_some()) {
+            yield add_skill(zip, &skill.name, skills.enabled_files(agent, &skill.name).await?)?;
+        }
 
         zip.begin("memory.bundle", CompressionMethod::Stored)?;
         for await piece in ReaderStream::new(tokio::fs::File::from(recall.memory(agent).bundle().await?.0)) {

@@ -10,17 +10,15 @@ use recall::Recall;
 use redact::Fingerprint;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Within, author};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::api::{Page, Paging};
 use crate::owned::Shared;
 use crate::problem::{Problem, Result};
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(list_commits))
         .routes(routes!(get_commit))
         .routes(routes!(revert_commit))

@@ -2,7 +2,7 @@
 
 pub mod history;
 pub mod model;
-pub mod portage;
+pub mod transfer;
 
 use agent::Agent;
 use auth::User;
@@ -15,25 +15,23 @@ use memory::{Author, Entry, Hit, Memory, MemoryPath, Note, Outcome, SettingsChan
 use recall::Recall;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{Page, Paging, hostile_file};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::owned::Shared;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(get_memory, change_memory))
         .routes(routes!(list_notes))
         .routes(routes!(get_note, save_note, remove_note))
         .routes(routes!(get_memory_file))
         .routes(routes!(search_memory))
         .routes(routes!(tidy_memory))
-        .merge(history::routes())
-        .merge(model::routes())
-        .merge(portage::routes())
+        .routes(history::routes())
+        .routes(model::routes())
+        .routes(transfer::routes())
 }
 
 pub fn author(user: &User) -> Author {

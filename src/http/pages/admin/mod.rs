@@ -33,6 +33,8 @@ pub fn routes() -> Router<Services> {
         .route("/admin/images", get(images).post(build))
         .route("/admin/search", get(search::show).post(search::act))
         .route("/admin/backups", get(backups).post(back_up))
+        .route("/admin/backups/cancel", post(cancel_backup))
+        .route("/admin/log", get(server_log))
         .route("/admin/restore", get(restore::show).post(restore::confirm))
         .route("/admin/audit", get(audit_log))
         .route("/admin/data", get(data).post(set_retention))
@@ -41,10 +43,10 @@ pub fn routes() -> Router<Services> {
 
 #[derive(Template)]
 #[template(path = "admin/glance.html")]
-struct AgentSummary(Vitals);
+struct Glance(Vitals);
 
 async fn glance(console: State<Console>, entrance: State<Entrance>, admin: Admin) -> Result<Response> {
-    page(&AgentSummary(get_status(console, entrance, admin).await?.0))
+    page(&Glance(get_status(console, entrance, admin).await?.0))
 }
 
 #[derive(Template)]
@@ -102,8 +104,21 @@ async fn backups(State(backups): State<Backups>, Admin(admin): Admin) -> Result<
 }
 
 async fn back_up(State(backups): State<Backups>, _: Admin) -> Result<Redirect> {
-    backups.start_nightly().await?;
+    backups.start_nightly(true).await?;
     Ok(Redirect::to("/admin/backups"))
+}
+
+async fn cancel_backup(State(backups): State<Backups>, _: Admin) -> Redirect {
+    backups.cancel();
+    Redirect::to("/admin/backups")
+}
+
+#[derive(Template)]
+#[template(path = "admin/log.html")]
+struct ServerLog(Vec<String>);
+
+async fn server_log(_: Admin) -> Result<Response> {
+    page(&ServerLog(admin::recent_log::lines()))
 }
 
 #[derive(Template)]

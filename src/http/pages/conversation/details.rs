@@ -41,7 +41,7 @@ async fn change(
 ) -> Result<Redirect> {
     let is_put_away = changes.archived == Some(true);
     let Conversation { id, agent, .. } = archive.change_conversation(&user.id, &conversation, changes).await?;
-    Ok(Redirect::to(&if is_put_away { words::agent_url(&agent) } else { format!("/conversations/{id}") }))
+    Ok(Redirect::to(&if is_put_away { words::agent_url(&agent) } else { words::conversation_url(&id) }))
 }
 
 async fn delete(State(archive): State<Archive>, user: User, conversation: Conversation) -> Result<Redirect> {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use agent::Agent;
 use askama::Template;
 use base::ids::ConversationId;
+use conversation::Answer;
 use conversation::event::{Asker, Body, Event, Outcome, Rewind, Seq, SharedFile, ToolCall, ToolResult};
 use conversation::wake::Waker;
 use conversation::{Conversation, Conversations};
@@ -12,17 +13,18 @@ use memory::{Line, LineKind};
 use model::Part;
 use serde_json::Value;
 
+use crate::pages::files::preview::has_preview;
 use crate::pages::{html, markdown, words};
 use crate::problem::Result;
 
 pub const AT_ONCE: u32 = 60;
 
-/// Events that follow one another, but for those that were undone by then, after the way to those before them.
+/// One page of consecutive events, under a link to the earlier ones. Events that had been undone by its end are left out.
 #[derive(Template)]
 #[template(path = "stretch.html")]
 pub struct Stretch {
     items: Vec<String>,
-    /// The last event before it, and its own last.
+    /// The last event before it, or 0 if there is none.
     earlier: Seq,
     pub last: Seq,
     /// Its last event has been undone since.
@@ -110,6 +112,33 @@ impl Item<'_> {
     fn file_url(&self, file: &SharedFile) -> String {
         format!("/conversations/{}/files/{}?name={}", self.conversation, file.digest, words::encoded(file.name()))
     }
+
+    fn preview_url(&self, file: &SharedFile) -> Option<String> {
+        has_preview(file.name()).then(|| self.file_url(file).replacen('?', "/preview?", 1))
+    }
+
+    /// The page of the settings that an error sends the user to.
+    fn settings_in(&self, error: &str) -> Option<(String, &'static str)> {
+        if !self.agent.is_for_owner() {
+            None
+        } else if error.contains("provider's settings") || error.contains("base URL") {
+            Some(("/providers".to_owned(), "Open the providers"))
+        } else if error.contains("agent's settings") || error.contains("Choose another") {
+            Some((format!("{}/settings", words::agent_url(&self.agent.name)), "Open its settings"))
+        } else {
+            None
+        }
+    }
+}
+
+/// Whether a message would fill most of a phone's screen.
+fn is_long(message: &str) -> bool {
+    words::rows(message) > 20
+}
+
+/// Whether a reply only says what is about to be done, so that it can be folded away with the steps.
+fn is_an_aside(reply: &str) -> bool {
+    reply.len() <= 200 && !reply.trim().contains('\n') && !reply.contains("](")
 }
 
 /// Drops what a page does not show of a reply. A little more is kept, by which the page can tell that there is more.
@@ -152,7 +181,7 @@ fn diff(call: &ToolCall) -> Option<Vec<Line>> {
     }
 }
 
-/// And the rest.
+/// Splits a text into its first line and the rest.
 fn first_line(text: &str) -> (&str, &str) {
     text.split_once('\n').unwrap_or((text, ""))
 }

@@ -1,5 +1,6 @@
 //! A conversation: its latest events, the earlier ones as the reader goes up, and what can be done in it.
 
+mod attachment;
 mod details;
 mod items;
 mod stream;
@@ -38,6 +39,7 @@ pub fn routes() -> Router<Services> {
         .route("/conversations/{conversation}/read", post(mark_read))
         .route("/conversations/{conversation}/stream", get(stream::follow))
         .route("/conversations/{conversation}/files/{digest}", get(get_file))
+        .merge(attachment::routes())
         .merge(details::routes())
 }
 
@@ -162,5 +164,5 @@ fn back_to(conversation: &Conversation, headers: &HeaderMap) -> Response {
     if is_from_script(headers) {
         return StatusCode::NO_CONTENT.into_response();
     }
-    Redirect::to(&format!("/conversations/{}", conversation.id)).into_response()
+    Redirect::to(&words::conversation_url(&conversation.id)).into_response()
 }

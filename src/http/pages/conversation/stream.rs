@@ -17,7 +17,7 @@ use super::cards;
 use super::items::{Item, ResultItem};
 use crate::api::turns::Resume;
 use crate::pages::live::Live;
-use crate::pages::markdown;
+use crate::pages::{markdown, words};
 use crate::problem::Result;
 
 /// For each byte of a draft that has to be sent again. A phone lays out one very long list or paragraph slowly.
@@ -52,7 +52,7 @@ pub async fn follow(
                         yield json!({"kind": "approvals", "html": html});
                     }
                     let Ok(now) = conversations.find(&user.id, conversation.id.as_str()).await else { return };
-                    yield json!({"kind": "state", "state": state, "title": now.title, "unread": now.unread});
+                    yield json!({"kind": "state", "state": state, "title": now.title, "unread": now.unread, "quietMs": words::milliseconds_since(&now.updated_at)});
                 }
             }
         }

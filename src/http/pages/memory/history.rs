@@ -11,11 +11,11 @@ use base::amounts::count;
 use memory::{Change, Commit, LineKind, Memory};
 use serde::Deserialize;
 
-use super::{AT_ONCE, Looking, Report, Urls, more};
+use super::{AT_ONCE, Looking, Report, Urls};
 use crate::Services;
 use crate::api::memory::{Within, author};
 use crate::owned::Shared;
-use crate::pages::{page, words};
+use crate::pages::{cut_to_page, page, words};
 use crate::problem::Result;
 
 pub fn routes() -> Router<Services> {
@@ -45,7 +45,7 @@ async fn list(
     page(&List {
         urls: Urls::of(&agent),
         path: path.map(|path| path.to_string()).unwrap_or_default(),
-        next: more(&mut commits, after),
+        next: cut_to_page(&mut commits, after, AT_ONCE),
         commits,
     })
 }
@@ -67,7 +67,7 @@ async fn show(
 
 #[derive(Deserialize)]
 struct Undo {
-    /// Between spaces.
+    /// Their ids, separated by spaces.
     commits: String,
 }
 

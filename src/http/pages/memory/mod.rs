@@ -17,7 +17,7 @@ use recall::Recall;
 use serde::Deserialize;
 use upload::extension;
 
-use super::{filled, markdown, page, rejected, words};
+use super::{cut_to_page, filled, markdown, page, rejected, words};
 use crate::Services;
 use crate::api::memory::{At, Within, author, get_memory_file};
 use crate::owned::Shared;
@@ -78,13 +78,6 @@ struct Looking {
     after: u32,
 }
 
-/// Takes off the one that was fetched to see whether there are more. Returns where they start.
-fn more<T>(items: &mut Vec<T>, after: u32) -> Option<u32> {
-    let has_more = items.len() > AT_ONCE as usize;
-    items.truncate(AT_ONCE as usize);
-    has_more.then(|| after.saturating_add(AT_ONCE))
-}
-
 #[derive(Template)]
 #[template(path = "memory.html")]
 struct Browse {
@@ -127,7 +120,7 @@ async fn browse(
         urls: Urls::of(&agent),
         agent,
         folder,
-        next: more(&mut entries, after),
+        next: cut_to_page(&mut entries, after, AT_ONCE),
         entries,
         query,
         hits,

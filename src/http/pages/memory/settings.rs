@@ -13,7 +13,7 @@ use memory::{Memory, NewRemote, Outcome, SettingsChanges, Status};
 use serde::Deserialize;
 
 use super::{Report, Urls};
-use crate::api::memory::{author, portage};
+use crate::api::memory::{author, transfer};
 use crate::pages::{filled, page, rejected, words};
 use crate::problem::{Problem, Result};
 use crate::{PublicUrl, Services};
@@ -22,7 +22,7 @@ pub fn routes() -> Router<Services> {
     Router::new()
         .route("/agents/{agent}/memory/settings", get(show).post(change))
         .route("/agents/{agent}/memory/remote", post(remote))
-        .route("/agents/{agent}/memory/bundle", get(portage::export_memory))
+        .route("/agents/{agent}/memory/bundle", get(transfer::export_memory))
         .route("/agents/{agent}/memory/import", post(import))
 }
 
@@ -144,12 +144,12 @@ async fn import(
     user: User,
     agent: Agent,
     memory: Memory,
-    mut about: Query<portage::Upload>,
+    mut about: Query<transfer::Upload>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
     about.replace.get_or_insert(false);
-    match portage::import_memory(user, memory, about, headers, body).await {
+    match transfer::import_memory(user, memory, about, headers, body).await {
         Ok(outcome) => imported(&agent, &outcome),
         Err(Problem { status: StatusCode::CONFLICT, detail }) => page(&Replace { urls: Urls::of(&agent), detail }),
         Err(problem) => Err(problem),

@@ -1,14 +1,12 @@
 //! The `mail_draft` tool.
 
-use connection::{Connections, Kind};
+use connection::Connections;
 use machine::Machines;
-use mail::Outgoing;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::writing::{Content, Letter};
+use super::writing::{Content, write_new};
 use crate::caller::Caller;
-use crate::on_host::accounts;
 use crate::output::{Failed, Output};
 use crate::registry::HostTool;
 
@@ -29,8 +27,6 @@ impl HostTool for MailDraft {
     type Arguments = Arguments;
 
     async fn run(&self, caller: &Caller<'_>, arguments: Arguments) -> Result<Output, Failed> {
-        let grant = accounts::one(&self.connections, caller, Kind::Mail, arguments.content.connection.clone()).await?;
-        let mail = Outgoing { text: arguments.content.text.clone(), ..Outgoing::from(grant.mail_account()?) };
-        Letter { caller, grant, mail, answers: None }.finish(&self.machines, arguments.content, true).await
+        write_new(&self.connections, &self.machines, caller, arguments.content, true).await
     }
 }

@@ -1,14 +1,14 @@
 //! What the tools that write a mail share.
 
 use base::amounts::size;
-use connection::{Act, Grant};
+use connection::{Act, Connections, Grant, Kind};
 use machine::Machines;
 use mail::{Address, Attached, LARGEST_ATTACHMENTS, Outgoing};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::caller::Caller;
-use crate::on_host::accounts::file_in_machine;
+use crate::on_host::accounts::{self, file_in_machine};
 use crate::output::{Failed, Output};
 
 #[derive(Deserialize, JsonSchema)]
@@ -30,6 +30,19 @@ pub struct Content {
     attach: Vec<String>,
     /// Which connection, if you have several
     pub connection: Option<String>,
+}
+
+/// Sends a mail that is no reply or forward, or saves it as a draft.
+pub async fn write_new(
+    connections: &Connections,
+    machines: &Machines,
+    caller: &Caller<'_>,
+    content: Content,
+    is_a_draft: bool,
+) -> Result<Output, Failed> {
+    let grant = accounts::one(connections, caller, Kind::Mail, content.connection.clone()).await?;
+    let mail = Outgoing { text: content.text.clone(), ..Outgoing::from(grant.mail_account()?) };
+    Letter { caller, grant, mail, answers: None }.finish(machines, content, is_a_draft).await
 }
 
 /// A mail that is being put together.

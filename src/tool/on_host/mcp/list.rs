@@ -62,6 +62,9 @@ fn describe(server: &Server, is_named: bool, search: &str) -> String {
             text += &format!("{} failed when it was last tried: {}\n", server.name, one_line(failure, 300));
         }
         if !is_named {
+            if server.tools.is_empty() {
+                return text + &format!("{0} has listed no tools yet. `tools mcp list {0}` asks it.\n", server.name);
+            }
             let names: Vec<_> = tools.map(|tool| tool.name.as_str()).collect();
             return text
                 + &format!("{} has {} tools: {}\n", server.name, names.len(), one_line(&names.join(", "), 300));

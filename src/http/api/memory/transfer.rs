@@ -11,18 +11,16 @@ use memory::{Import, LARGEST_UPLOAD, Memory, NewRemote, Outcome, Status};
 use serde::Deserialize;
 use tokio_util::io::ReaderStream;
 use utoipa::IntoParams;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
 use super::{author, get_memory};
-use crate::Services;
+use crate::api::routing::{ApiRouter, routes};
 use crate::api::{attachment, upload};
 use crate::guard::Local;
 use crate::owned::Shared;
 use crate::problem::Result;
 
-pub fn routes() -> OpenApiRouter<Services> {
-    OpenApiRouter::new()
+pub fn routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(export_memory))
         .routes(routes!(import_memory))
         .routes(routes!(set_remote, remove_remote))

@@ -3,19 +3,23 @@
 //! HTML in the source becomes text, but for `<br>`, an image becomes a link to it, and a link must be to the web, to mail, to a phone, or to a page of Ingle's. Every tag
 //! in the result is then one that the renderer wrote itself, so there is nothing left to sanitise.
 
+mod colours;
+mod maths;
+
 use base::ids::Name;
 use conversation::path_in_machine;
-use pulldown_cmark::{Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html};
+use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html};
 
-use super::words;
+use self::colours::Language;
+use super::{asset, words};
 
 const OPTIONS: Options = Options::ENABLE_TABLES
     .union(Options::ENABLE_STRIKETHROUGH)
     .union(Options::ENABLE_TASKLISTS)
-    .union(Options::ENABLE_FOOTNOTES);
+    .union(Options::ENABLE_FOOTNOTES)
+    .union(Options::ENABLE_MATH);
 
-const CODE_BLOCK: &str =
-    r#"<div class="code"><button class="copy" type="button" aria-label="Copy"></button><pre tabindex="0"><code>"#;
+const CODE_BLOCK: &str = r#"<button class="copy" type="button" aria-label="Copy"></button><pre tabindex="0"><code>"#;
 
 /// In bytes. A page shows no more of one reply, since rendering takes many times a text's size, here and on a phone.
 pub const LONGEST_SHOWN: usize = 256 << 10;
@@ -39,9 +43,11 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
     // For each link or image that is open, whether it was given an `<a>`.
     let mut links: Vec<bool> = Vec::new();
     let mut is_in_code = false;
+    let mut language = None;
+    let source = maths::with_dollars_settled(source, options);
     // The file of an open `![[picture.png|300]]`. What follows the bar there is a size, and no name for a link.
     let mut sized_picture = None;
-    let events = TextMergeStream::new(Parser::new_ext(source, options)).map(|event| match event {
+    let events = TextMergeStream::new(Parser::new_ext(&source, options)).map(|event| match event {
         Event::Start(Tag::Image { link_type: LinkType::WikiLink { has_pothole: true }, ref dest_url, .. }) => {
             sized_picture = Some(dest_url.clone());
             event
@@ -54,6 +60,12 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
     });
     let events = events.flat_map(|event| match event {
         Event::Text(text) if !is_in_code && links.is_empty() && text.contains("://") => with_links(&text),
+        Event::Text(code) if is_in_code => match language {
+            Some(language) => vec![Event::Html(colours::html(&code, language).into())],
+            None => vec![Event::Text(code)],
+        },
+        Event::InlineMath(tex) => vec![maths::set(tex, false)],
+        Event::DisplayMath(tex) => vec![maths::set(tex, true)],
         // With no ids, which are the page's own.
         Event::FootnoteReference(name) => vec![Event::Text(format!("[{name}]").into())],
         Event::Start(Tag::FootnoteDefinition(name)) => {
@@ -68,9 +80,12 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
         Event::End(TagEnd::HtmlBlock) => vec![Event::End(TagEnd::Paragraph)],
         Event::SoftBreak => vec![Event::HardBreak],
         // What scrolls sideways must be within a keyboard's reach.
-        Event::Start(Tag::CodeBlock(_)) => {
+        Event::Start(Tag::CodeBlock(kind)) => {
             is_in_code = true;
-            vec![Event::Html(CODE_BLOCK.into())]
+            language = if let CodeBlockKind::Fenced(name) = kind { Language::named(&name) } else { None };
+            // Only a page that has coloured code loads the colours.
+            let colours = language.map(|_| format!(r#"<link rel="stylesheet" href="{}">"#, asset("code.css")));
+            vec![Event::Html(format!(r#"<div class="code">{}{CODE_BLOCK}"#, colours.unwrap_or_default()).into())]
         }
         Event::End(TagEnd::CodeBlock) => {
             is_in_code = false;
@@ -85,7 +100,7 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
             if !links.contains(&true) && page_of(dest_url).is_some() =>
         {
             links.push(true);
-            let Ok(href) = askama::filters::escape(page_of(dest_url).unwrap_or_default(), askama::filters::Html);
+            let href = escaped(&page_of(dest_url).unwrap_or_default());
             let mut opening = vec![Event::InlineHtml(format!("<a href=\"{href}\">").into())];
             // A picture in a note often has no words of its own to tap on.
             if options.contains(Options::ENABLE_WIKILINKS)
@@ -113,6 +128,18 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
     output.replace("<th style=\"text-align: ", "<th class=\"").replace("<td style=\"text-align: ", "<td class=\"")
 }
 
+/// Plain text as HTML, in which each web address is a link.
+pub fn linked(text: &str) -> String {
+    let mut output = String::new();
+    html::push_html(&mut output, with_links(text).into_iter());
+    output
+}
+
+fn escaped(text: &str) -> String {
+    let Ok(escaped) = askama::filters::escape(text, askama::filters::Html);
+    escaped.to_string()
+}
+
 /// Text in which each web address is a link.
 fn with_links(text: &str) -> Vec<Event<'static>> {
     let mut events = Vec::new();
@@ -130,7 +157,7 @@ fn open_link(target: &str, links: &mut Vec<bool>) -> Vec<Event<'static>> {
         .filter(|url| matches!(url.scheme(), "http" | "https" | "mailto" | "tel") && !links.contains(&true));
     links.push(url.is_some());
     let tag = |url: url::Url| {
-        let Ok(href) = askama::filters::escape(url, askama::filters::Html);
+        let href = escaped(url.as_str());
         Event::InlineHtml(format!("<a href=\"{href}\" target=\"_blank\" rel=\"noopener noreferrer\">").into())
     };
     url.map(tag).into_iter().collect()
@@ -185,6 +212,37 @@ mod tests {
     }
 
     #[test]
+    fn maths_is_set_in_both_of_its_spellings_and_prices_are_left_alone() {
+        let squared = "<p><math><msup><mi>x</mi><mn>2</mn></msup></math></p>\n";
+        assert_eq!(render("$x^2$"), squared);
+        assert_eq!(render(r"\( x^2 \)"), squared);
+        assert!(render("\\[\n\\frac{a}{b}\n\\]").contains(r#"<math display="block"><mfrac>"#));
+        assert!(render("$$\na\n= b\n- c\n$$").starts_with(r#"<p><math display="block">"#));
+        let aligned = render(r"$$\begin{aligned} a &= b \end{aligned}$$");
+        assert!(aligned.contains(r#"<mtd class="right"><mi>a</mi></mtd><mtd class="left">"#), "{aligned}");
+        for plain in ["$5-$10, or $7 and $8", "$HOME/$USER", "20$, 30$ or $$"] {
+            assert_eq!(render(plain), format!("<p>{plain}</p>\n"));
+        }
+        assert_eq!(
+            render(r"**$5**/**$10** `$a$` \[1\]"),
+            "<p><strong>$5</strong>/<strong>$10</strong> <code>$a$</code> [1]</p>\n"
+        );
+        assert_eq!(render(r"$\nonsense{<b>}$"), "<p><code>\\nonsense{&lt;b&gt;}</code></p>\n");
+        assert!(!render(r"$\color{red}{x} \text{<img>}$").contains("style="));
+        for opening in ["{", r"\sqrt", "x^{"] {
+            assert!(render(&format!("$${}x{}$$", opening.repeat(390), "}".repeat(390))).starts_with("<p>"));
+        }
+    }
+
+    #[test]
+    fn only_code_in_a_known_language_has_colours_and_loads_them() {
+        let coloured = render("```python\nif a < 10: print(\"if # no\")  # why\n```");
+        let spans = r#"<span class="keyword">if</span> a &#60; <span class="number">10</span>: print(<span class="string">&#34;if # no&#34;</span>)  <span class="comment"># why</span>"#;
+        assert!(coloured.contains(spans) && coloured.contains("code.css"), "{coloured}");
+        assert!(!render("```\nif a\n```").contains("code.css"));
+    }
+
+    #[test]
     fn a_reply_streamed_in_pieces_looks_as_it_does_whole() {
         let source =
             "# Title\n\nOne\ntwo\n\n1. a\n\n2. b\n\n```sh\nls\n\ncd\n```\n\n| a |\n|---|\n| 1 |\n\n    code\n\nEnd\n";
@@ -204,6 +262,7 @@ mod tests {
         #[test]
         fn nothing_makes_a_tag_that_loads_or_runs(pieces in prop::collection::vec(prop::sample::select(&[
             "<", ">", "<img src=x>", "<script>", "![", "[", "](", ")", "https://a.example/\"><img", "javascript:", "`", "```", "\n", "\n\n", "|", "-", "<!--",
+            "$", "$$", "\\text{", "\\operatorname{", "}", "```html\n",
         ][..]), 0..24)) {
             let html = render(&pieces.concat());
             prop_assert!(!["<img", "<script", "<!--", "href=\"j"].iter().any(|danger| html.contains(danger)), "{html}");

@@ -1,12 +1,12 @@
-//! Events as the API shows them: without providers' own blocks, and free to outlive the stored format.
+//! Events as the API and an export show them: without providers' own blocks, and free to outlive the stored format.
 
-use base::ids::{ApprovalId, ConversationId, Digest, Name, UserId};
-use conversation::event::{
-    Asker, Body, Channel, Compaction, Diff, Event, Outcome, PlanEntry, Remembered, Rewind, SharedFile, Tally,
+use super::event::{
+    Asker, Body, Channel, Compaction, Diff, Event, Outcome, PlanEntry, Reading, Remembered, Rewind, SharedFile, Tally,
     TaskReport,
 };
-use conversation::wake::Woken;
-use conversation::{Answer, Question};
+use super::wake::Woken;
+use super::{Answer, Question};
+use base::ids::{ApprovalId, ConversationId, Digest, Name, UserId};
 use model::{Stop, Usage};
 use serde::{Deserialize, Serialize};
 use store::Time;
@@ -43,6 +43,10 @@ pub enum EventBody {
     Delivered {
         message: u32,
         error: Option<String>,
+        /// What the model was shown of them.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schema(value_type = Vec<Object>)]
+        readings: Vec<Reading>,
     },
     /// The files that the reply before it links to.
     Shown {
@@ -77,6 +81,9 @@ pub enum EventBody {
         call: u32,
         text: String,
         is_error: bool,
+        /// A connection that it made was refused, whether or not it failed for that.
+        #[serde(default)]
+        was_refused: bool,
         image: Option<Digest>,
         /// What a harness's call did to files.
         #[serde(default)]
@@ -177,7 +184,7 @@ impl From<Event> for EventView {
                 let (author, channel) = sender.map(|sender| (sender.author, sender.channel)).unzip();
                 EventBody::Message { text, files, key, author, channel, author_name, quote }
             }
-            Body::Delivered { message, error, .. } => EventBody::Delivered { message, error },
+            Body::Delivered { message, error, readings } => EventBody::Delivered { message, error, readings },
             Body::Shown { files } => EventBody::Shown { files },
             Body::Notified { text, to } => EventBody::Notified { text, to },
             Body::Undelivered { text, to } => EventBody::Undelivered { text, to },
@@ -197,6 +204,7 @@ impl From<Event> for EventView {
                 call: result.call,
                 text: result.text,
                 is_error: result.is_error,
+                was_refused: result.was_refused,
                 image: result.image,
                 diffs: result.diffs,
             },
