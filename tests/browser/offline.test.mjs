@@ -8,6 +8,7 @@ import { until } from "./wait.mjs";
 
 const isKept = (page, text) =>
   until(`"${text}" is kept`, () => page.evaluate(async (words) => (await (await caches.match(location.pathname))?.text())?.includes(words), text));
+const unsent = (page) => page.evaluate(async () => (await import(`/static/${document.documentElement.dataset.version}/outbox.js`)).unsent());
 
 test("it can be installed, is read offline, sends what was written there once, and leaves nothing at sign-out", async (t) => {
   const { model, server, context, page, look, tap, see, reaches, send, said } = await setUpAgent(t, { wholeBrowser: true });
@@ -55,7 +56,7 @@ test("it can be installed, is read offline, sends what was written there once, a
   await server.start();
   await context.setOffline(false);
   await see("Two.");
-  await until("the outbox is empty", () => page.evaluate(async () => (await (await import(`/static/${document.documentElement.dataset.version}/outbox.js`)).unsent()).length === 0));
+  await until("the outbox is empty", async () => (await unsent(page)).length === 0);
   await reaches("idle");
   assert.deepEqual([await said(), seen.size], [["First", "One.", "!echo second >>log", "Third", "Two."], 2]);
   assert.equal(server.cli(["exec", "Ada", "--", "cat", "log"]), "second");
@@ -267,4 +268,30 @@ test("what another app shares waits in an agent's composer", async (t) => {
   await tap("Send");
   await reaches("idle");
   assert.equal(server.cli(["exec", "Ada", "--", "cat", "uploads/recipe.txt"]), "flour");
+});
+
+test("a browser that says it is offline sends forms and messages while Ingle answers", async (t) => {
+  const { server, context, page, tap, see, send, reaches } = await setUpAgent(t);
+  await context.addInitScript(() => Object.defineProperty(navigator, "onLine", { get: () => false }));
+  await page.reload();
+  await send("!echo first");
+  await page.waitForURL(/conversations/);
+  await reaches("idle");
+
+  const isMessage = (route) => route.request().method() === "POST" && route.request().postData()?.includes("second");
+  await page.route(page.url(), async (route) => {
+    if (!isMessage(route)) return route.continue();
+    await route.fetch();
+    return route.abort();
+  });
+  await send("!echo second");
+  await until("the message is noted as one that may have arrived", async () => (await unsent(page))[0]?.mayHaveArrived);
+  await page.unrouteAll({ behavior: "ignoreErrors" });
+
+  await page.goto(`${server.origin}/account`);
+  await until("Ingle has answered", () =>
+    page.evaluate(async () => !(await import(`/static/${document.documentElement.dataset.version}/net.js`)).isCutOff()));
+  await until("the outbox is empty", async () => (await unsent(page)).length === 0);
+  await tap("Sign out");
+  await see("Welcome to Ingle");
 });

@@ -7,7 +7,7 @@ import "./passkeys.js";
 import { copy } from "./clipboard.js";
 import { element, make, mirror, parse } from "./dom.js";
 import { greet } from "./kept.js";
-import { UNREACHABLE, attempt, isConflict, submit, toast, wordsOf } from "./net.js";
+import { UNREACHABLE, attempt, checkReach, isConflict, isCutOff, submit, toast, wordsOf } from "./net.js";
 import { flush } from "./outbox.js";
 import { renewSubscription } from "./push.js";
 import { mayBeSent } from "./questions.js";
@@ -132,8 +132,9 @@ document.addEventListener("submit", (event) => {
   const { target: form, submitter } = event;
   if (!(form instanceof HTMLFormElement) || form.method === "dialog") return;
   if (!mayBeSent(form, submitter)) return event.preventDefault();
-  if (!navigator.onLine && !event.defaultPrevented) {
+  if (isCutOff() && !event.defaultPrevented) {
     toast(UNREACHABLE);
+    void checkReach();
     return event.preventDefault();
   }
   if (form.dataset.slow && submitter && submitter.textContent !== form.dataset.slow) {
@@ -151,6 +152,7 @@ document.addEventListener("submit", (event) => {
   }
 });
 
+void checkReach();
 void connect();
 void flush();
 // A browser looks for a new worker in its own time, and until then it would have the old version's files for offline.

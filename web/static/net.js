@@ -4,6 +4,7 @@ import { element } from "./dom.js";
 import { renewKeySoon } from "./once.js";
 
 const PATIENCE_MS = 30_000;
+const REACH_MS = 3_000;
 const TOAST_MS = 6_000;
 export const UNREACHABLE = "Ingle can’t be reached. Try again when you are back online.";
 
@@ -26,6 +27,23 @@ export class Failure extends Error {
  * @param {unknown} error
  */
 export const isConflict = (error) => error instanceof Failure && error.status === 409;
+
+// A device that has no network may still reach Ingle: on the device itself, or through a VPN that the browser overlooks.
+
+let answersWhileOffline = false;
+
+/** Whether it is sure that nothing can be sent, as of the last check. */
+export const isCutOff = () => !navigator.onLine && !answersWhileOffline;
+
+/** Asks Ingle itself, if the browser says that it is offline. */
+export async function checkReach() {
+  if (navigator.onLine) return;
+  const answer = fetch("/healthz", { cache: "no-store", signal: AbortSignal.timeout(REACH_MS) });
+  answersWhileOffline = await answer.then(({ ok }) => ok, () => false);
+}
+
+addEventListener("online", () => (answersWhileOffline = false));
+addEventListener("offline", checkReach);
 
 /**
  * Posts without leaving the page, and resolves to the answer. An object is sent as JSON. It gives up when nothing

@@ -4,7 +4,7 @@
 import { isUnsaved, keep, keptUnder } from "./database.js";
 import { make } from "./dom.js";
 import { greet } from "./kept.js";
-import { Failure, UNREACHABLE, post, toast, wordsOf } from "./net.js";
+import { Failure, UNREACHABLE, checkReach, isCutOff, post, toast, wordsOf } from "./net.js";
 import { on } from "./stream.js";
 
 /**
@@ -126,8 +126,10 @@ async function send(letter) {
     fields.append("file", attachment.uploadedAs);
   }
   if (uploads.delete(letter.key)) await showOutbox();
+  await checkReach();
+  if (isCutOff()) throw new Failure(UNREACHABLE, true);
   // It is noted first, since the page may be closed before any answer comes.
-  if (navigator.onLine && !letter.mayHaveArrived) await store(Object.assign(letter, { mayHaveArrived: true }));
+  if (!letter.mayHaveArrived) await store(Object.assign(letter, { mayHaveArrived: true }));
   const conversation = `/conversations/${JSON.parse((await post(letter.to, fields)).response).conversation}`;
   // What was written after the first message of a conversation follows it there.
   const followers = letter.to === conversation ? [] : (await unsent()).filter(({ to, key }) => to === letter.to && key !== letter.key);
