@@ -21,6 +21,9 @@ pub const MAIN_NOTES: usize = PROFILE + PREFERENCES + ACTIVE;
 /// A shorter piece of a note would say nothing.
 const LEAST: usize = 120;
 
+/// Follows a note that does not fit, so that the model does not take its start for the whole.
+const CUT: &str = " (Read the file for the rest.)";
+
 impl Memory {
     /// Empty if there is nothing to tell.
     pub async fn core(&self) -> Result<String> {
@@ -89,7 +92,12 @@ fn add(repo: &Repo, files: &[(String, ObjectId)], limit: usize, core: &mut Strin
         }
         let text = plain_text(&repo.blob(*blob)?);
         let body = Parsed::of(path, &text).body.split(super::timeline::SOURCES).next().unwrap_or_default();
-        let _ = writeln!(core, "\n{path}:\n{}", start_of(body.trim(), (room / left).max(LEAST)));
+        let (body, share) = (body.trim(), (room / left).max(LEAST));
+        if body.len() <= share {
+            let _ = writeln!(core, "\n{path}:\n{body}");
+        } else {
+            let _ = writeln!(core, "\n{path}:\n{}{CUT}", start_of(body, share - CUT.len()));
+        }
     }
     Ok(())
 }

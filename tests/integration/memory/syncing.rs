@@ -38,6 +38,8 @@ async fn what_a_turn_writes_is_committed_in_its_name_and_known_to_the_next_conve
     {
         assert_has(&system, part);
     }
+    assert_has(&system, "… (Read the file for the rest.)");
+    assert_has(&system, r"Lives in Faro.\n");
     assert!(system.len() < 10_000, "{}", system.len());
 }
 
