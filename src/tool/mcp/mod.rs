@@ -74,6 +74,9 @@ pub struct Server {
     pub permission: Permission,
     /// As it last listed them.
     pub tools: Vec<ServerTool>,
+    /// Whether it has listed them since it was added or imported.
+    #[serde(default)]
+    pub is_checked: bool,
     /// A sentence for each tool that it listed and that was left out.
     #[serde(default)]
     pub warnings: Vec<String>,
@@ -156,6 +159,7 @@ fn servers(db: &Connection, agent: &AgentId, name: Option<&str>) -> rusqlite::Re
     let sql = "SELECT name, place, tools, failure FROM mcp_servers WHERE agent_id = ? AND coalesce(name = ?, 1) ORDER BY name";
     db.all(sql, params![agent.id, name], |row: &Row| {
         let (name, Json(place), Json(tools), failure): (String, _, _, Option<String>) = row.try_into()?;
+        let is_checked = matches!(tools, StoredTools::Listing(_));
         let Listing { mut tools, warnings } = match tools {
             StoredTools::Bare(tools) => Listing { tools, warnings: Vec::new() },
             StoredTools::Listing(listing) => listing,
@@ -172,6 +176,7 @@ fn servers(db: &Connection, agent: &AgentId, name: Option<&str>) -> rusqlite::Re
             name,
             place,
             tools,
+            is_checked,
             warnings,
             failure_setting: failure.as_ref().and_then(|failure| failure.setting),
             failure: failure.map(|failure| failure.message),

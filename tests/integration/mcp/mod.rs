@@ -6,6 +6,7 @@ mod pantry;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
+use reqwest::Method;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -106,6 +107,16 @@ async fn a_local_server_runs_in_the_machine_and_comes_back_after_that_has_been_d
     assert_has(server.sh("tools mcp call files write_file '{'").await.failure(), "not a JSON object");
     server.cli(&["machine", "suspend", "ada"]).await.ok();
     assert_eq!(server.sh(&format!("rm note; {write}; cat note")).await.ok(), "inside");
+
+    // An imported agent has the list of tools, but nothing yet shows that the server works there.
+    let export = server.scratch().join("ada.zip");
+    server.cli(&["agent", "export", "ada", export.to_str().unwrap()]).await.ok();
+    server.cli(&["agent", "import", export.to_str().unwrap(), "--name", "copy"]).await.ok();
+    let cookie = server.sign_in("admin").await;
+    for (agent, status) in [("ada", "Connected."), ("copy", "These tools are from an earlier list.")] {
+        let page = server.anonymous(Method::GET, &format!("/agents/{agent}/mcp/files")).header("cookie", &cookie);
+        assert_has(page.send().await.unwrap().text().await.unwrap(), status);
+    }
 
     let broken = server.cli(&["mcp", "add", "ada", "files", "--command", "echo no such package >&2; exit 1"]).await;
     assert_has(broken.failure(), "Its last words:\nno such package");
