@@ -1,9 +1,15 @@
-//! Colours for code: comments, strings, numbers and keywords.
+//! Colours for code: comments, strings, numbers and keywords, or the lines of a diff.
 //!
 //! It is one pass with no grammar. A full highlighter would add megabytes to the program, and a streamed block is coloured
 //! again with each piece that comes.
 
 use super::escaped;
+
+#[derive(Clone, Copy)]
+pub enum Syntax {
+    Code(&'static Language),
+    Diff,
+}
 
 pub struct Language {
     /// As they come after a code fence, with spaces between them.
@@ -80,13 +86,37 @@ static LANGUAGES: [Language; 10] = [
     },
 ];
 
-impl Language {
+impl Syntax {
     /// From all that follows a code fence.
-    pub fn named(fence: &str) -> Option<&'static Self> {
+    pub fn named(fence: &str) -> Option<Self> {
         let name = fence.split([' ', ',']).next()?.to_lowercase();
-        LANGUAGES.iter().find(|language| language.names.split(' ').any(|known| known == name))
+        if name == "diff" || name == "patch" {
+            return Some(Self::Diff);
+        }
+        LANGUAGES.iter().find(|language| language.names.split(' ').any(|known| known == name)).map(Self::Code)
     }
 
+    pub fn html(self, mut code: &str) -> String {
+        let mut html = String::new();
+        let mut follows_a_space = true;
+        while !code.is_empty() {
+            let (length, class) = match self {
+                Self::Code(language) => language.token(code, follows_a_space),
+                Self::Diff => line_of_diff(code),
+            };
+            let (token, rest) = code.split_at(length);
+            match class {
+                Some(class) => html += &format!(r#"<span class="{class}">{}</span>"#, escaped(token)),
+                None => html += &escaped(token),
+            }
+            follows_a_space = token.ends_with(char::is_whitespace);
+            code = rest;
+        }
+        html
+    }
+}
+
+impl Language {
     /// The length of the token that `code` starts with, and its class if it has a colour.
     fn token(&self, code: &str, follows_a_space: bool) -> (usize, Option<&'static str>) {
         // Otherwise `${#list}` and `https://` would start comments.
@@ -123,18 +153,9 @@ fn string_length(code: &str, quote: &str) -> usize {
     code.len()
 }
 
-pub fn html(mut code: &str, language: &Language) -> String {
-    let mut html = String::new();
-    let mut follows_a_space = true;
-    while !code.is_empty() {
-        let (length, class) = language.token(code, follows_a_space);
-        let (token, rest) = code.split_at(length);
-        match class {
-            Some(class) => html += &format!(r#"<span class="{class}">{}</span>"#, escaped(token)),
-            None => html += &escaped(token),
-        }
-        follows_a_space = token.ends_with(char::is_whitespace);
-        code = rest;
-    }
-    html
+/// The length of the line that `diff` starts with, and its class if it has a colour.
+fn line_of_diff(diff: &str) -> (usize, Option<&'static str>) {
+    let length = diff.find('\n').map_or(diff.len(), |at| at + 1);
+    let marks = [("@@", "comment"), ("+", "added"), ("-", "removed")];
+    (length, marks.into_iter().find(|(mark, _)| diff.starts_with(mark)).map(|(_, class)| class))
 }

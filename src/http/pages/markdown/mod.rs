@@ -10,7 +10,7 @@ use base::ids::Name;
 use conversation::path_in_machine;
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd, TextMergeStream, html};
 
-use self::colours::Language;
+use self::colours::Syntax;
 use super::{asset, words};
 
 const OPTIONS: Options = Options::ENABLE_TABLES
@@ -43,7 +43,7 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
     // For each link or image that is open, whether it was given an `<a>`.
     let mut links: Vec<bool> = Vec::new();
     let mut is_in_code = false;
-    let mut language = None;
+    let mut syntax: Option<Syntax> = None;
     let source = maths::with_dollars_settled(source, options);
     // The file of an open `![[picture.png|300]]`. What follows the bar there is a size, and no name for a link.
     let mut sized_picture = None;
@@ -60,8 +60,8 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
     });
     let events = events.flat_map(|event| match event {
         Event::Text(text) if !is_in_code && links.is_empty() && text.contains("://") => with_links(&text),
-        Event::Text(code) if is_in_code => match language {
-            Some(language) => vec![Event::Html(colours::html(&code, language).into())],
+        Event::Text(code) if is_in_code => match syntax {
+            Some(syntax) => vec![Event::Html(syntax.html(&code).into())],
             None => vec![Event::Text(code)],
         },
         Event::InlineMath(tex) => vec![maths::set(tex, false)],
@@ -82,9 +82,9 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
         // What scrolls sideways must be within a keyboard's reach.
         Event::Start(Tag::CodeBlock(kind)) => {
             is_in_code = true;
-            language = if let CodeBlockKind::Fenced(name) = kind { Language::named(&name) } else { None };
+            syntax = if let CodeBlockKind::Fenced(name) = kind { Syntax::named(&name) } else { None };
             // Only a page that has coloured code loads the colours.
-            let colours = language.map(|_| format!(r#"<link rel="stylesheet" href="{}">"#, asset("code.css")));
+            let colours = syntax.map(|_| format!(r#"<link rel="stylesheet" href="{}">"#, asset("code.css")));
             vec![Event::Html(format!(r#"<div class="code">{}{CODE_BLOCK}"#, colours.unwrap_or_default()).into())]
         }
         Event::End(TagEnd::CodeBlock) => {
@@ -240,6 +240,18 @@ mod tests {
         let spans = r#"<span class="keyword">if</span> a &#60; <span class="number">10</span>: print(<span class="string">&#34;if # no&#34;</span>)  <span class="comment"># why</span>"#;
         assert!(coloured.contains(spans) && coloured.contains("code.css"), "{coloured}");
         assert!(!render("```\nif a\n```").contains("code.css"));
+    }
+
+    #[test]
+    fn a_diff_is_coloured_by_its_lines() {
+        let coloured = render("```diff\n@@ -1 +1 @@\n a - b\n-<old>\n+new\n```");
+        let lines = [
+            "<span class=\"comment\">@@ -1 +1 @@\n</span>",
+            " a - b\n",
+            "<span class=\"removed\">-&#60;old&#62;\n</span>",
+            "<span class=\"added\">+new\n</span>",
+        ];
+        assert!(coloured.contains(&lines.concat()), "{coloured}");
     }
 
     #[test]
