@@ -15,6 +15,7 @@ pub mod desktop;
 mod disk_watch;
 mod disks;
 mod driver;
+mod error;
 mod folder;
 mod guest;
 pub mod image;
@@ -38,6 +39,7 @@ pub mod shared_volume;
 mod snapshot;
 mod space;
 mod start;
+mod status;
 mod stopwatch;
 mod task;
 pub mod terminal;
@@ -56,7 +58,6 @@ use std::time::{Duration, Instant};
 use base::ids::{MachineId, UserId};
 use base::sys::locks::Locks;
 use base::sys::{blocking, lock};
-use serde::{Deserialize, Serialize};
 use store::Store;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -64,9 +65,10 @@ use self::backoff::Failures;
 pub use self::checkpoint::Checkpoint;
 pub use self::disks::CloneError;
 pub use self::driver::{Isolation, kvm_problem};
+pub use self::error::Error;
 use self::folder::Folder;
 pub use self::guest::{Download, Guest, GuestError};
-use self::image::{BuildFailed, ImageId, Images, Recipe};
+use self::image::{Images, Recipe};
 pub use self::job::{Follower, JobEvent};
 use self::launcher::{Launcher, Setup};
 pub use self::lifecycle::Work;
@@ -77,84 +79,12 @@ pub use self::outside::{Boot, Line, NoOutside, Outside};
 pub use self::quota::{Quota, QuotaSetting, QuotaUse};
 pub use self::replacement::Down;
 pub use self::settings::{Changes, LEAST_MEMORY_MIB, Settings};
+pub use self::status::{State, Status};
 pub use self::stopwatch::{Phase, Stopwatch, Timing, Transition};
 pub use self::task::Supervisor;
 use self::task::{Activity, NewTask, Request, Still};
 pub use self::tie::Tie;
 pub use self::viewer::Viewer;
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum Error {
-    #[error("the machine could not start: {0}")]
-    CannotStart(String),
-    /// It has failed so often that it is left alone for a while.
-    #[error("the machine could not start: {0}")]
-    Paused(String),
-    #[error("the machine died: {0}")]
-    Died(String),
-    #[error("{0}")]
-    OverLimit(String),
-    #[error("the machine was stopped")]
-    Stopped,
-    #[error("the machine has been deleted")]
-    Deleted,
-    #[error("the machine no longer has this job: it has stopped since, or the job ended long ago")]
-    JobLost,
-    #[error("the terminal is not open")]
-    NoTerminal,
-    #[error("this machine has no desktop. Its owner can give it one, by rebuilding it with the desktop system")]
-    NoDesktop,
-    #[error("{0}")]
-    Desktop(String),
-    #[error("its volume could not be built: {0}")]
-    Volume(String),
-    #[error("the machine's files can't be read or changed: {0}")]
-    Files(Arc<std::io::Error>),
-    #[error(transparent)]
-    Clone(#[from] CloneError),
-    #[error(transparent)]
-    Guest(#[from] GuestError),
-    #[error(transparent)]
-    Image(#[from] BuildFailed),
-    #[error(transparent)]
-    Store(Arc<store::Error>),
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Files(Arc::new(error))
-    }
-}
-
-impl From<store::Error> for Error {
-    fn from(error: store::Error) -> Self {
-        Self::Store(Arc::new(error))
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = MachineState)]
-pub enum State {
-    #[default]
-    Off,
-    Starting,
-    Running,
-    Suspending,
-    Suspended,
-    Failed,
-}
-
-pub struct Status {
-    pub state: State,
-    /// It is starting, and waits for memory.
-    pub queued: bool,
-    /// What it runs with, which is less than its size when memory is short. `None` if it is not running.
-    pub memory_given_mib: Option<u32>,
-    pub failure: Option<String>,
-    pub image: Option<ImageId>,
-    pub settings: Settings,
-}
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -334,62 +264,8 @@ impl Machines {
         self.0.setup.folder(id)
     }
 
-    pub async fn status(&self, id: &MachineId) -> Result<Status, Error> {
-        let activity = self.activity(id);
-        Ok(self.status_from(id, activity, self.record(id).await?))
-    }
-
-    /// The status and the last start of each machine that has not been deleted, in one read.
-    pub async fn statuses(&self, ids: Vec<MachineId>) -> Result<HashMap<MachineId, (Status, Option<Timing>)>, Error> {
-        let read = self.0.store.read(move |db| {
-            let mut found = Vec::new();
-            for id in ids {
-                if let Some(record) = record::get(db, &id)? {
-                    found.push((timing::last_start(db, &id)?, record, id));
-                }
-            }
-            Ok(found)
-        });
-        let mut statuses = HashMap::new();
-        for (last_start, record, id) in read.await? {
-            statuses.insert(id.clone(), (self.status_from(&id, self.activity(&id), record), last_start));
-        }
-        Ok(statuses)
-    }
-
-    fn status_from(&self, id: &MachineId, Activity { state, queued, .. }: Activity, record: record::Record) -> Status {
-        let failure = record.failure.filter(|_| state == State::Off);
-        let state = match state {
-            State::Off if failure.is_some() => State::Failed,
-            State::Off if snapshot::exists(&self.folder(id)) => State::Suspended,
-            state => state,
-        };
-        let memory_given_mib = self.memory_given_mib(id);
-        Status { state, queued, memory_given_mib, failure, image: record.image, settings: record.settings }
-    }
-
-    /// Whether it has a process, or is about to.
-    pub fn is_awake(&self, id: &MachineId) -> bool {
-        matches!(self.state(id), State::Starting | State::Running)
-    }
-
-    /// As its task has it, which knows nothing of snapshots and failures.
-    fn state(&self, id: &MachineId) -> State {
-        self.activity(id).state
-    }
-
-    fn activity(&self, id: &MachineId) -> Activity {
-        lock(&self.0.tasks).handles.get(id).map(|handle| *handle.activity.borrow()).unwrap_or_default()
-    }
-
     pub fn sleep_if_idle(&self, id: &MachineId) {
         self.send(id, Request::Yield);
-    }
-
-    /// Those that have a process, or are about to.
-    pub fn awake(&self) -> Vec<MachineId> {
-        let ids: Vec<_> = lock(&self.0.tasks).handles.keys().cloned().collect();
-        ids.into_iter().filter(|id| self.is_awake(id)).collect()
     }
 
     /// Refuses if `bytes` more would eat into the disk's reserve.
