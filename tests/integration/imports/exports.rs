@@ -78,13 +78,12 @@ async fn an_export_reads_back_in_whole_on_another_box() {
     assert_has(model.last_request(), "echo kept");
 }
 
-/// The first release made both, of a box with the agent `ada` and what is looked for here.
-#[tokio::test]
-async fn the_exports_of_the_first_release_read_in() {
+/// The release with that format made both, of a box with the agent `ada` and what is looked for here.
+async fn assert_exports_read_in(format: u32) {
     let exports = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/exports");
     let server = Server::start().await;
-    import(&server, &exports.join("9-account.zip"), &[]).await.ok();
-    import(&server, &exports.join("9-agent.zip"), &["--name", "alone"]).await.ok();
+    import(&server, &exports.join(format!("{format}-account.zip")), &[]).await.ok();
+    import(&server, &exports.join(format!("{format}-agent.zip")), &["--name", "alone"]).await.ok();
     assert_eq!(names(&server).await, ["ada", "alone"]);
     for agent in ["ada", "alone"] {
         assert_eq!(server.get(&format!("/agents/{agent}")).await["instructions"], "Be brief.");
@@ -94,4 +93,10 @@ async fn the_exports_of_the_first_release_read_in() {
     }
     assert_has(server.cli(&["schedule", "list", "ada"]).await.ok(), "Check the boiler");
     assert_has(server.cli(&["egress", "list", "ada"]).await.ok(), "example.org");
+}
+
+#[tokio::test]
+async fn the_exports_of_each_release_read_in() {
+    assert_exports_read_in(9).await;
+    assert_exports_read_in(10).await;
 }
