@@ -92,17 +92,13 @@ async fn pip_installs_from_an_index() {
     let folder = internet.site.files.join("simple/tiny");
     std::fs::create_dir_all(&folder).unwrap();
     std::fs::write(folder.join("index.html"), r#"<a href="tiny-1-py3-none-any.whl">tiny</a>"#).unwrap();
-    let mut wheel = zip::ZipWriter::new(std::fs::File::create(folder.join("tiny-1-py3-none-any.whl")).unwrap());
-    for (name, content) in [
-        ("tiny.py", "print('installed')"),
-        ("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n"),
-        ("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"),
-        ("tiny-1.dist-info/RECORD", ""),
-    ] {
-        wheel.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
-        std::io::Write::write_all(&mut wheel, content.as_bytes()).unwrap();
-    }
-    wheel.finish().unwrap();
+    let wheel = zips::zip_of(&[
+        ("tiny.py", b"print('installed')"),
+        ("tiny-1.dist-info/METADATA", b"Metadata-Version: 2.1\nName: tiny\nVersion: 1\n"),
+        ("tiny-1.dist-info/WHEEL", b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"),
+        ("tiny-1.dist-info/RECORD", b""),
+    ]);
+    std::fs::write(folder.join("tiny-1-py3-none-any.whl"), wheel).unwrap();
     let install = "pip install -q --force-reinstall --no-cache-dir -i https://index.example.com/files/simple tiny && python3 -m tiny";
     assert_eq!(server.sh(install).await.ok(), "installed\n");
     // And again, with the gateway in the middle.
