@@ -235,6 +235,38 @@ mod tests {
     }
 
     #[test]
+    fn dollar_signs_that_rate_or_price_things_look_as_they_do_without_maths() {
+        for source in [
+            "| Place | Price |\n|---|---|\n| Chico | $$ |\n| Ramiro | $$$ |\n| Zé | $$ |\n| Kiosk | $ |",
+            "| A | $$ |\n|---|---|\n| 1 + 1 | $$ |",
+            "- Chico ($$), fado\n- Ramiro ($$$), seafood",
+            "- Chico: fish + wine $$\n- Zé: fish + wine $$",
+            "$$ = cheap\n$$$ = dear",
+            "Chico is $$ and Zé is $$.",
+            "From $-$$, or $$-$$$",
+            "It costs $5 (about 7 CA$).",
+            "US$20 and 30$, or US$20-30$",
+        ] {
+            assert_eq!(render(source), render(&source.replace('$', "¤")).replace('¤', "$"), "{source}");
+        }
+    }
+
+    #[test]
+    fn a_formula_of_several_lines_is_the_same_in_a_quote_or_a_list() {
+        let formula = render("$$x = a + b$$");
+        let formula = formula.trim().trim_start_matches("<p>").trim_end_matches("</p>");
+        assert!(formula.starts_with("<math"));
+        for source in [
+            "> $$\n> x = a\n> + b\n> $$",
+            "> > \\[\n> > x = a\n> > + b\n> > \\]",
+            "1. So: $$\n   x = a\n   + b\n   $$ and more",
+            "$$x = a\r\n+ b$$.\r\n",
+        ] {
+            assert!(render(source).contains(formula), "{source}");
+        }
+    }
+
+    #[test]
     fn only_code_in_a_known_language_has_colours_and_loads_them() {
         let coloured = render("```python\nif a < 10: print(\"if # no\")  # why\n```");
         let spans = r#"<span class="keyword">if</span> a &#60; <span class="number">10</span>: print(<span class="string">&#34;if # no&#34;</span>)  <span class="comment"># why</span>"#;
