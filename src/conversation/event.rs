@@ -168,7 +168,7 @@ pub enum Body {
         /// Nobody asked for it, and it had nothing to report.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         quiet: bool,
-        /// It changed files or notes, so it has a restore point, or had one.
+        /// It changed files or notes, or may have. Undoing it takes a restore point.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         changed: bool,
     },

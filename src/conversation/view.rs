@@ -164,7 +164,7 @@ pub enum EventBody {
         /// Nobody asked for it, and it had nothing to report.
         #[serde(default)]
         quiet: bool,
-        /// It changed files or notes, so it has a restore point, or had one.
+        /// It changed files or notes, or may have. Undoing it takes a restore point.
         #[serde(default)]
         changed: bool,
     },

@@ -100,3 +100,27 @@ async fn an_agents_settings_and_messages_from_format_9_keep_their_values() {
     assert_eq!(message(0), json!(["Hello", null, null]));
     assert_eq!(message(1), json!(["!true", "0123456789abcdea", "api"]));
 }
+
+#[tokio::test]
+async fn a_turn_from_format_9_is_undone_only_if_it_called_no_tool() {
+    let (mut server, database) = with_the_tables_of_format_9();
+    let rows = r#"PRAGMA user_version = 9;
+        INSERT INTO users (id, name, role, created_at) VALUES ('@', 'admin', 'admin', 0);
+        INSERT INTO machines (id, owner_id, hostname, settings) VALUES ('@', '@', 'ada', '{}');
+        INSERT INTO agents (id, owner_id, name, instructions, machine_id, created_at, tuning)
+            VALUES ('@', '@', 'ada', '', '@', 0, '{}');
+        INSERT INTO conversations (id, owner_id, agent_id, title, preamble, state, last_seq, updated_at)
+            VALUES ('@', '@', '@', 'Old', '{}', 'idle', 6, 1);
+        INSERT INTO events (conversation_id, seq, at, body) VALUES
+            ('@', 1, 0, '{"kind": "message", "text": "!touch file"}'),
+            ('@', 2, 0, '{"kind": "tool_call", "name": "bash", "arguments": "{}", "asked_by": {"user": 1}}'),
+            ('@', 3, 0, '{"kind": "tool_result", "call": 2, "text": "", "is_error": false}'),
+            ('@', 4, 0, '{"kind": "turn_end", "outcome": "done", "settles": [1]}'),
+            ('@', 5, 0, '{"kind": "message", "text": "Hello"}'),
+            ('@', 6, 0, '{"kind": "turn_end", "outcome": "stopped", "settles": [5]}');"#;
+    database.execute_batch(&rows.replace('@', "0123456789abcdef")).unwrap();
+
+    server.serve().await;
+    server.cli(&["undo", "ada", "--yes"]).await.ok();
+    assert_has(server.cli(&["undo", "ada", "--yes"]).await.failure(), "from before an import or an upgrade");
+}

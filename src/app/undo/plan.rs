@@ -13,7 +13,8 @@ use store::{Sql, Time};
 
 use super::Undo;
 
-const TOO_OLD: &str = "that turn's restore point is no longer kept. Go back to one of the points that are";
+const TOO_OLD: &str = "that turn's restore point is no longer kept, or the turn is from before an import or an upgrade. \
+    Go back to one of the points that there are";
 
 /// What the user asks to go back to.
 #[derive(Debug, Clone)]

@@ -34,8 +34,15 @@ pub fn heading_of(file: &Path) -> io::Result<Conversation> {
 
 /// `ids` has the new id of each of the export's conversations.
 pub fn read(file: &Path, agent: &Agent, ids: &HashMap<ConversationId, ConversationId>) -> io::Result<Vec<Event>> {
-    let mut log =
-        Log { agent, ids, events: Vec::new(), last_reply: None, calls_in_last_reply: 0, open: Open::default() };
+    let mut log = Log {
+        agent,
+        ids,
+        events: Vec::new(),
+        last_reply: None,
+        calls_in_last_reply: 0,
+        turn_has_calls: false,
+        open: Open::default(),
+    };
     for line in BufReader::new(File::open(file)?).lines().skip(1) {
         let EventView { seq, at, body } = serde_json::from_str(&line?)?;
         let goes_back_to = match body {
@@ -63,6 +70,8 @@ struct Log<'a> {
     /// Its place in `events`.
     last_reply: Option<usize>,
     calls_in_last_reply: usize,
+    /// Whether the turn that is being read has called a tool.
+    turn_has_calls: bool,
     open: Open,
 }
 
@@ -93,6 +102,7 @@ impl Log<'_> {
                 }
             }
             EventBody::ToolCall { name, arguments, by_user } => {
+                self.turn_has_calls = true;
                 let asked_by = if by_user {
                     Asker::User(self.open.commands.pop_first().unwrap_or(0))
                 } else {
@@ -114,9 +124,11 @@ impl Log<'_> {
                 let conversation = self.ids.get(&report.conversation).cloned().unwrap_or_else(ConversationId::random);
                 Body::TaskEnded(TaskReport { conversation, ..report })
             }
-            // It has no restore point here.
-            EventBody::TurnEnd { outcome, settles, error, tally, quiet, .. } => {
-                Body::TurnEnd { outcome, settles, error, tally, quiet, changed: false }
+            // It has no restore point here, so an undo is refused if it may have changed anything. The first release's
+            // exports do not say whether it did.
+            EventBody::TurnEnd { outcome, settles, error, tally, quiet, changed } => {
+                let had_calls = std::mem::take(&mut self.turn_has_calls);
+                Body::TurnEnd { outcome, settles, error, tally, quiet, changed: changed || had_calls }
             }
             EventBody::Woken(woken) => Body::Woken(Woken { people: None, ..woken }),
             EventBody::Question { approval, call, question, .. } => {

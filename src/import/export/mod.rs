@@ -228,9 +228,10 @@ impl Setup {
         }
         for server in self.mcp_servers {
             if server.has_token {
+                let header = server.header.map(|header| format!(", with the header {header}")).unwrap_or_default();
                 remarks.leave_out(
                     &format!("The token of the MCP server {}", server.name),
-                    "an export has no passwords or keys. Add it again",
+                    format!("an export has no passwords or keys. Add it again{header}"),
                 );
             }
             let mut settings = NewServer { permission: Some(server.permission), ..NewServer::default() };

@@ -57,8 +57,17 @@ ALTER TABLE memories ADD COLUMN stale_files BLOB;
 -- A call or a result that is about a forgotten note is not shown to the model either.
 ALTER TABLE forgotten_events ADD COLUMN is_hidden INTEGER NOT NULL DEFAULT 0;
 
--- A forget empties the events that only quote notes to the model. No other event ever changes.
 DROP TRIGGER events_are_append_only;
+
+-- A turn that called a tool may have changed files. It has no restore point, so an undo must not say that it took them back.
+UPDATE events SET body = json_set(body, '$.changed', json('true')) WHERE (conversation_id, seq) IN (
+    SELECT conversation_id, seq FROM (
+        SELECT conversation_id, seq, body ->> 'kind' AS kind,
+            lag(body ->> 'kind') OVER (PARTITION BY conversation_id ORDER BY seq) AS kind_before
+        FROM events WHERE body ->> 'kind' IN ('tool_call', 'turn_end'))
+    WHERE kind = 'turn_end' AND kind_before = 'tool_call');
+
+-- A forget empties the events that only quote notes to the model. No other event ever changes.
 CREATE TRIGGER events_are_append_only BEFORE UPDATE ON events
 WHEN OLD.body ->> 'kind' NOT IN ('notes', 'corrections', 'recalled') OR NEW.body != json_set(OLD.body, '$.text', '')
 BEGIN

@@ -33,6 +33,8 @@ async fn an_export_reads_back_in_whole_on_another_box() {
     let skill = old.api(Method::POST, "/agents/ada/skills").body("---\nname: own\ndescription: Mine.\n---\nDo it.");
     skill.send().await.unwrap().error_for_status().unwrap();
     old.expect(Method::PUT, "/agents/ada/mcp/notes", json!({"command": "true"})).await;
+    let remote = json!({"url": "http://127.0.0.1:1/mcp", "token": "made-up-token", "header": "X-Api-Key"});
+    old.expect(Method::PUT, "/agents/ada/mcp/remote", remote).await;
     old.set_secret("TOKEN", "a-secret-value", &["--host", "example.com"]).await.ok();
     let setup = [
         "agent set ada --daily-budget 2",
@@ -49,7 +51,9 @@ async fn an_export_reads_back_in_whole_on_another_box() {
     let mut new = Server::new();
     new.serve().await;
     new.add_provider("test", "anthropic", &model).await;
-    assert_has(import(&new, &zip, &[]).await.ok(), "TOKEN");
+    let report = import(&new, &zip, &[]).await.ok();
+    assert_has(&report, "TOKEN");
+    assert_has(&report, "with the header X-Api-Key");
     let (before, after) = (old.get("/agents/ada").await, new.get("/agents/ada").await);
     for field in ["instructions", "model", "max_steps", "tools", "machine"] {
         assert_eq!(after[field], before[field], "{field}");
@@ -73,6 +77,7 @@ async fn an_export_reads_back_in_whole_on_another_box() {
     assert_eq!(new.sh("cat /workspace/kept.txt ~/.profile").await.ok(), "kept\nmine\n");
 
     assert_eq!(new.events(&conversation).await.kinds(), events.kinds());
+    assert_has(new.cli(&["undo", "ada", "--yes"]).await.failure(), "from before an import");
     model.script([say("It is in kept.txt.")]);
     assert_eq!(new.next_turn(&conversation, "Where?").await.reply(), "It is in kept.txt.");
     assert_has(model.last_request(), "echo kept");
@@ -90,6 +95,7 @@ async fn assert_exports_read_in(format: u32) {
         assert_has(server.cli(&["memory", "read", agent, "boiler.md"]).await.ok(), "October");
         assert_eq!(server.cli(&["exec", agent, "--", "cat", "kept.txt"]).await.ok(), "kept\n");
         assert_eq!(column(&server, &format!("/agents/{agent}/conversations"), "title").await.len(), 1);
+        assert_has(server.cli(&["undo", agent, "--yes"]).await.failure(), "from before an import");
     }
     assert_has(server.cli(&["schedule", "list", "ada"]).await.ok(), "Check the boiler");
     assert_has(server.cli(&["egress", "list", "ada"]).await.ok(), "example.org");
