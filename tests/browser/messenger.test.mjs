@@ -57,6 +57,34 @@ test("a fold with a refused step has no tick, though later steps worked", async 
   await look("steps-refused");
 });
 
+test("a fold has no tick for a step that failed, unless that was done again and worked", async (t) => {
+  const { page, model, see, send, reaches } = await setUpAgent(t);
+  await model.script({ calls: [bash("exit 1", "Paying the bill"), bash("true", "Making a note")] }, { text: "It is not paid." });
+  await model.script({ calls: [bash("exit 1", "Paying the bill"), bash("true", "Paying the bill")] }, { text: "Now it is." });
+  for (const answer of ["It is not paid.", "Now it is."]) {
+    await send("Pay the bill");
+    await see(answer);
+    await reaches("idle");
+  }
+  const lines = () => page.locator(".step-line", { hasText: "Paying the bill" }).evaluateAll((all) => all.map((line) => line.matches(".ended-badly")));
+  await until("only the first has no tick", async () => (await lines()).join() === "true,false");
+});
+
+test("unlocking the phone lands on the start of an answer that came meanwhile", async (t) => {
+  const { page, server, model, see, send, reaches, setHidden } = await setUpAgent(t);
+  const answer = `The first train is at 06:42.\n\n${"Then there is another.\n\n".repeat(60)}That is all.`;
+  await model.script({ calls: [bash("until [ -e go ]; do sleep 0.1; done", "Checking the platform")] }, { text: answer });
+  await send("When is the first train?");
+  await see(/Waiting for the command to finish/);
+  await setHidden(true);
+  server.cli(["exec", "Ada", "--", "touch", "go"]);
+  await until("the turn has ended", async () => (await server.api("GET", new URL(page.url()).pathname)).state === "idle");
+  await setHidden(false);
+  await reaches("idle");
+  const { y } = await page.locator("#events").getByText("The first train is at 06:42.").boundingBox();
+  assert.ok(y > 0 && y < 500, `the answer starts at ${y}`);
+});
+
 test("a reply has colours and maths that plain pages don't load, and is copied and shared as Markdown", async (t) => {
   const { page, context, model, look, tap, see, send, reaches } = await setUpAgent(t);
   await context.grantPermissions(["clipboard-read", "clipboard-write"]);

@@ -12,7 +12,7 @@ import { post } from "./net.js";
 import { renewKey } from "./once.js";
 import "./reading.js";
 import "./recorder.js";
-import { toEnd, watchTop } from "./scroller.js";
+import { toAnswerAfter, toEnd, watchTop } from "./scroller.js";
 import { foldSteps } from "./steps.js";
 import { follow, on } from "./stream.js";
 import { setQuietFor, showActivity } from "./waiting.js";
@@ -22,6 +22,8 @@ const here = location.pathname;
 const hint = box.placeholder;
 let lastSeq = Number(chat.dataset.seq);
 let keptSeq = 0;
+/** The last event from before the page was hidden, until it has caught up again. @type {number | undefined} */
+let seenSeq;
 
 follow(() => `${here}/stream?after=${lastSeq}`);
 
@@ -84,9 +86,10 @@ on("state", (/** @type {{state: string, title: string, unread: boolean, quietMs:
   box.placeholder = state === "working" ? "Steer it" : hint;
   readAnswerIfSpoken();
   if (unread) whenLooking(markRead);
-  if (state === "working") return;
-  draft.drop();
-  keepCopy();
+  if (state !== "working") draft.drop();
+  if (seenSeq !== undefined) toAnswerAfter(seenSeq);
+  seenSeq = undefined;
+  if (state !== "working") keepCopy();
 });
 
 on("hello", () => {
@@ -99,5 +102,9 @@ on("hello", () => {
 
 on("gone", () => location.replace(moveDraftToAgent() ?? "/"));
 
-document.addEventListener("visibilitychange", () => document.hidden && keepCopy());
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden) return;
+  seenSeq ??= lastSeq;
+  keepCopy();
+});
 form.addEventListener("sent", toEnd);

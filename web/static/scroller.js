@@ -4,6 +4,8 @@ import { element, make, parse } from "./dom.js";
 import { foldSteps } from "./steps.js";
 
 const NEAR_PX = 40;
+/** How much is shown above the event that the reader is taken to. */
+const ABOVE_PX = 56;
 
 const scroller = element(".scroller");
 const toEndButton = element("#to-end");
@@ -81,6 +83,21 @@ addEventListener("pagehide", () => {
   sessionStorage.setItem(placeKey, JSON.stringify(anchor ? [anchor.id, anchor.getBoundingClientRect().top] : []));
 });
 
+/** @param {Element} event */
+const isAnAnswer = (event) => event.matches(".reply") && !event.nextElementSibling?.matches("[data-step], .step-line");
+
+/**
+ * Takes a reader who was at the end to the start of the first answer that came while they were away.
+ * @param {number} lastSeen The number of the last event that they saw.
+ */
+export function toAnswerAfter(lastSeen) {
+  const replies = [...scroller.querySelectorAll("#events > .reply[id^=event]:not([hidden])")];
+  const answer = replies.find((reply) => Number(reply.id.slice("event-".length)) > lastSeen && isAnAnswer(reply));
+  if (!answer || !isAtEnd) return;
+  holdAt(answer, scroller.offsetTop + ABOVE_PX);
+  isAtEnd = distanceToEnd() < NEAR_PX;
+}
+
 /** Marks where the user last stopped reading. Returns the first answer after that, or else the first thing that is new. */
 async function firstUnread() {
   const read = Number(element("#chat").dataset.read);
@@ -91,7 +108,6 @@ async function firstUnread() {
   const [first] = unread;
   const line = first?.previousElementSibling?.matches(".step-line") ? first.previousElementSibling : null;
   if (read > 0) (line ?? first)?.before(make("p", { className: "new" }, "New"));
-  const isAnAnswer = (/** @type {Element} */ event) => event.matches(".reply") && !event.nextElementSibling?.matches("[data-step], .step-line");
   return (unread.find(isAnAnswer) ?? first)?.id;
 }
 
@@ -100,7 +116,7 @@ async function findPlace() {
   const [visit] = /** @type {PerformanceNavigationTiming[]} */ (performance.getEntriesByType("navigation"));
   const left = visit?.type === "navigate" ? [] : JSON.parse(sessionStorage.getItem(placeKey) ?? "[]");
   const named = location.hash.startsWith("#event-") && location.hash.slice(1);
-  const [id, top] = left.length > 0 ? left : [named || (await firstUnread()), scroller.offsetTop + 56];
+  const [id, top] = left.length > 0 ? left : [named || (await firstUnread()), scroller.offsetTop + ABOVE_PX];
   for (let pages = 0; id && pages < 20 && !document.getElementById(id) && (await loadEarlier()); ) pages += 1;
   const anchor = id && document.getElementById(id);
   if (anchor && !anchor.hidden) {

@@ -58,9 +58,10 @@ function fold(run) {
   const running = steps.find((step) => step.querySelector(".running"));
   const isOver = !running && Boolean(events.querySelector(`#${last.id} ~ .turn-end`));
   const isOpen = steps.some((step) => unfolded.has(step));
-  // A later step can mend a failure, but not a refusal.
-  const endedBadly = last.querySelector(".failed") || steps.some((step) => step.querySelector("[data-refused]"));
   const words = isOver ? commonestWords(steps) : wordsOf(running ?? last);
+  // A later step can mend a failure, but not a refusal. And what the line names has a tick only if that worked in the end.
+  const named = steps.findLast((step) => wordsOf(step) === words) ?? last;
+  const endedBadly = [last, named].some((step) => step.querySelector(".failed")) || steps.some((step) => step.querySelector("[data-refused]"));
 
   const before = run[0].previousElementSibling;
   const line = before?.matches(".step-line") ? before : events.insertBefore(make("button", { type: "button" }), run[0]);
