@@ -63,6 +63,11 @@ pub fn paused_schedule(source: &mut Source, task: String, when: When) -> Schedul
     ScheduleChanges { text, when, paused: Some(true), ..ScheduleChanges::default() }
 }
 
+/// The line of a schedule's task that names a skill.
+pub fn line_for_skill(name: &str) -> String {
+    format!("Use the skill {name}.")
+}
+
 pub fn job_name(job: &Value) -> &str {
     text_of(&job["name"]).unwrap_or("with no name")
 }

@@ -8,9 +8,18 @@ use machine::Settings;
 use model::ModelRef;
 use tool::skills::{MOST_ENABLED, MOST_KEPT, Package, is_shipped};
 
+use super::assistant::line_for_skill;
 use super::plan::{AgentPlan, MOST_AGENTS, Plan};
 use super::report::Remarks;
 use super::{Imports, Request};
+
+/// The names of providers, in lower case.
+struct Providers {
+    /// Those that the user will have.
+    usable: Vec<String>,
+    /// Those that come only if the user asks for the keys.
+    offered: Vec<String>,
+}
 
 /// An agent has room for these beside its own.
 const SHIPPED_SKILLS: usize = 5;
@@ -53,8 +62,7 @@ impl Imports {
         Ok(())
     }
 
-    /// Returns the names of the providers that the user will have. A preview counts those that a yes would add.
-    async fn fit_providers(&self, plan: &mut Plan, request: &Request) -> Result<Vec<String>, Error> {
+    async fn fit_providers(&self, plan: &mut Plan, request: &Request) -> Result<Providers, Error> {
         let present = self.0.models.providers(&request.owner).await?;
         let mut names: Vec<_> = present.into_iter().map(|provider| provider.name.as_str().to_lowercase()).collect();
         let mut seen = Vec::new();
@@ -78,10 +86,11 @@ impl Imports {
             }
             seen.push(name);
         }
+        let mut offered: Vec<_> = plan.providers.iter().map(|provider| provider.name.as_str().to_lowercase()).collect();
         if request.with_keys {
-            names.extend(plan.providers.iter().map(|provider| provider.name.as_str().to_lowercase()));
+            names.append(&mut offered);
         }
-        Ok(names)
+        Ok(Providers { usable: names, offered })
     }
 
     async fn fit_machine(&self, agent: &mut AgentPlan, request: &Request, remarks: &mut Remarks) -> Result<(), Error> {
@@ -108,17 +117,19 @@ impl Imports {
     }
 }
 
-fn fit_models(agent: &mut AgentPlan, providers: &[String], request: &Request, remarks: &mut Remarks) {
+fn fit_models(agent: &mut AgentPlan, providers: &Providers, request: &Request, remarks: &mut Remarks) {
     let settings = &mut agent.settings;
     let mut is_usable = |model: &ModelRef| {
-        let is_usable = providers.contains(&model.provider().to_lowercase());
-        if !is_usable {
-            remarks.leave_out(
-                &format!("The model {model}"),
-                format!("there is no provider {} here yet", model.provider()),
-            );
+        let provider = model.provider().to_lowercase();
+        if providers.usable.contains(&provider) {
+            return true;
         }
-        is_usable
+        if request.is_preview && providers.offered.contains(&provider) {
+            remarks.note(format!("If its keys come too, {} keeps the model {model}.", agent.name));
+        } else {
+            remarks.leave_out(&format!("The model {model}"), format!("you have no provider called {provider}"));
+        }
+        false
     };
     let own = settings.model.take().flatten();
     let had_one = own.is_some();
@@ -164,6 +175,7 @@ fn fit_lists(agent: &mut AgentPlan, request: &Request, remarks: &mut Remarks) {
 
 /// `library` has the digest of each of the user's own skills, and gains the agent's.
 fn fit_skills(agent: &mut AgentPlan, library: &mut HashMap<String, Digest>, remarks: &mut Remarks) {
+    let mut new_lines = HashMap::new();
     agent.skills.retain_mut(|skill| {
         if !skill.is_own {
             return true;
@@ -177,6 +189,7 @@ fn fit_skills(agent: &mut AgentPlan, library: &mut HashMap<String, Digest>, rema
             && let Some(free) = (2..1000).map(|number| skill.package.numbered(number)).find(is_free)
         {
             remarks.note(format!("You have another skill called {name}, so this one is {}.", free.name));
+            new_lines.insert(line_for_skill(&name), line_for_skill(&free.name));
             skill.package = free;
         }
         if library.len() >= MOST_KEPT && !library.contains_key(&skill.package.name) {
@@ -186,4 +199,8 @@ fn fit_skills(agent: &mut AgentPlan, library: &mut HashMap<String, Digest>, rema
         library.insert(skill.package.name.clone(), skill.package.digest());
         true
     });
+    for task in agent.schedules.iter_mut().filter_map(|schedule| schedule.text.as_mut()) {
+        let lines = task.split('\n').map(|line| new_lines.get(line).map_or(line, String::as_str));
+        *task = lines.collect::<Vec<_>>().join("\n");
+    }
 }

@@ -4,7 +4,7 @@ use schedule::{ScheduleChanges, When};
 use serde_json::Value;
 
 use crate::assistant::{
-    items_of, job_name, leave_out_of_job, number_of, paused_schedule, quoted, text_of, without_seconds,
+    items_of, job_name, leave_out_of_job, line_for_skill, number_of, paused_schedule, quoted, text_of, without_seconds,
 };
 use crate::source::Source;
 
@@ -54,7 +54,7 @@ fn task(job: &Value) -> String {
     // Only a job that was a script may start with the mark of a command.
     let mut parts =
         Vec::from_iter(text_of(&job["prompt"]).map(|prompt| prompt.trim_start_matches(['!', ' ']).to_owned()));
-    parts.extend(items_of(&job["skills"]).filter_map(text_of).map(|skill| format!("Use the skill {skill}.")));
+    parts.extend(items_of(&job["skills"]).filter_map(text_of).map(line_for_skill));
     parts.extend(command.map(|command| format!("First run `{command}`, and work from what it prints. If that has \"wakeAgent\": false, run `tools quiet` and stop.")));
     parts.join("\n")
 }

@@ -148,6 +148,7 @@ async fn with_a_yes_the_provider_and_the_bot_come_too_but_a_member_adds_no_provi
     let home = openclaw_home(&server, &model.url, &telegram.new_bot("wren_bot").await.token);
     server.cli(&["user", "add", "kim"]).await.ok();
     assert_has(import(&server, &home, &["--as", "kim", "--keys", "--dry-run"]).await.ok(), "only an admin");
+    assert_has(import(&server, &home, &["--dry-run"]).await.ok(), "Wren keeps the model local/scripted");
 
     let report = import(&server, &home, &["--keys", "--json"]).await.json();
     assert_eq!((&report["agents"][0]["model"], &report["lost"]), (&json!("local/scripted"), &json!([])));
@@ -235,6 +236,18 @@ async fn a_skill_whose_name_is_taken_gets_a_number_and_keeps_it_through_an_expor
         server.cli_as("kim", &["exec", "Second", "--", "sh", "-c", script]).await.ok(),
         "research\nresearch-2\ntides-2\nAsk Ana.\nRun /skills/tides-2/scripts/tides.sh.\nlow at noon\n"
     );
+}
+
+#[tokio::test]
+async fn a_job_follows_its_skill_to_a_new_name() {
+    let server = Server::start().await;
+    let home = hermes_home(&server);
+    put(&home, "skills/research/SKILL.md", "---\nname: research\ndescription: Mine.\n---\nAsk Ana.\n");
+    let job = json!({"prompt": "Look.", "skills": ["research", "tides"], "schedule": {"expr": "0 7 * * *"}});
+    put(&home, "cron/jobs.json", json!({"jobs": [job]}).to_string());
+    import(&server, &home, &["--name", "Wren"]).await.ok();
+    let schedules = server.get("/agents/Wren/schedules").await;
+    assert_eq!(schedules["items"][0]["text"], "Look.\nUse the skill research-2.\nUse the skill tides.");
 }
 
 #[tokio::test]
