@@ -378,9 +378,10 @@ impl Schedules {
         Ok(self.0.store.read(move |db| db.all(&sql, values, parse)).await?)
     }
 
-    /// Whether any schedule is for the user and is not paused.
-    pub async fn has_any(&self, user: &UserId) -> Result<bool, Error> {
-        let sql = "SELECT 1 FROM schedules WHERE coalesce(recipient_id, owner_id) = ? AND paused IS NULL";
+    /// Whether any schedule that is for the user, and is not paused, speaks of a briefing.
+    pub async fn has_a_briefing(&self, user: &UserId) -> Result<bool, Error> {
+        let sql = "SELECT 1 FROM schedules WHERE coalesce(recipient_id, owner_id) = ? AND paused IS NULL
+            AND text LIKE '%brief%'";
         let user = user.clone();
         Ok(self.0.store.read(move |db| db.first(sql, [user], value::<u8>)).await?.is_some())
     }

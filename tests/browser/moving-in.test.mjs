@@ -76,8 +76,10 @@ test("a start gives instructions and a greeting, and the next steps are ticked o
   await reaches("idle");
   assert.equal((await server.api("GET", "/agents/Hearth/conversations")).items.length, 1);
 
+  server.cli(["schedule", "add", "Hearth", "--cron", "30 19 * * *", "--tz", "UTC", "Remind me to call home"]);
   await page.goto(server.origin);
   await look("next-steps");
+  assert.equal(await page.locator(".next-steps .done", { hasText: "Get a morning briefing" }).count(), 0);
   await tap("Get a morning briefing");
   await tap("Save");
   await see("07:30");

@@ -95,7 +95,7 @@ impl Progress {
                 icon: "calendar",
                 name: "Get a morning briefing",
                 url: format!("{url}/schedules/new?start=briefing"),
-                is_done: schedules.has_any(&self.user.id).await?,
+                is_done: schedules.has_a_briefing(&self.user.id).await?,
             },
         ];
         if self.user.is_admin() {
