@@ -100,9 +100,9 @@ impl Table {
                 .into_records()
                 .flatten()
         };
-        // Where a comma is the decimal mark, spreadsheets put semicolons between the fields.
-        let columns_with = |delimiter: &u8| records(*delimiter).next().map_or(0, |heading| heading.len());
-        let delimiter = [b'\t', b';', b','].into_iter().max_by_key(columns_with)?;
+        // Where a comma is the decimal mark, spreadsheets put semicolons between the fields. The last wins a tie.
+        let rows_split_by = |delimiter: &u8| records(*delimiter).take(MOST_ROWS).filter(|row| row.len() > 1).count();
+        let delimiter = [b',', b';', b'\t'].into_iter().max_by_key(rows_split_by)?;
         let mut all: Vec<_> = records(delimiter).take(MOST_ROWS + 2).collect();
         let is_whole =
             is_all_of_the_file && all.len() <= MOST_ROWS + 1 && all.iter().all(|row| row.len() <= MOST_COLUMNS);
@@ -142,6 +142,19 @@ mod tests {
             assert_eq!(table.heading, ["Item", "Price"]);
             assert_eq!(table.rows, [["Café", "3,50"]]);
             assert!(table.is_whole);
+        }
+    }
+
+    #[test]
+    fn neither_a_title_nor_a_mark_in_a_cell_changes_where_rows_are_split() {
+        for (text, last_row) in [
+            ("Report for May\nitem;cost\ntea;3,50", ["tea", "3,50"]),
+            ("Report, May\nitem;cost\ntea;3,50", ["tea", "3,50"]),
+            ("tea;3,50", ["tea", "3,50"]),
+            ("item,note\ntea,hot;strong", ["tea", "hot;strong"]),
+        ] {
+            let table = Table::of("a.csv", text, true).unwrap();
+            assert_eq!(table.rows.last().unwrap_or(&table.heading), &last_row, "{text}");
         }
     }
 }
