@@ -4,6 +4,7 @@
 //! in the result is then one that the renderer wrote itself, so there is nothing left to sanitise.
 
 mod colours;
+mod formulas;
 mod maths;
 
 use base::ids::Name;
@@ -44,7 +45,7 @@ fn render_with(source: &str, options: Options, page_of: impl Fn(&str) -> Option<
     let mut links: Vec<bool> = Vec::new();
     let mut is_in_code = false;
     let mut syntax: Option<Syntax> = None;
-    let source = maths::with_dollars_settled(source, options);
+    let source = formulas::with_dollars_settled(source, options);
     // The file of an open `![[picture.png|300]]`. What follows the bar there is a size, and no name for a link.
     let mut sized_picture = None;
     let events = TextMergeStream::new(Parser::new_ext(&source, options)).map(|event| match event {
@@ -246,8 +247,36 @@ mod tests {
             "From $-$$, or $$-$$$",
             "It costs $5 (about 7 CA$).",
             "US$20 and 30$, or US$20-30$",
+            "| A | B |\n|---|---|\n| $$ | $$ |\n| $5 | 7$ |",
+            "80$-120$ pro Nacht, or 20$+5$=25$",
+            "$20 (≈R$ 100)",
+            "cd $HOME/$(whoami)",
+            "cp \"$DIR/$@\" $(pwd)/$(date)",
+            "$?/$! and $@:$<",
+            "$$ is the PID, while PID=$$ too",
         ] {
             assert_eq!(render(source), render(&source.replace('$', "¤")).replace('¤', "$"), "{source}");
+        }
+    }
+
+    #[test]
+    fn usual_formulas_are_set_to_their_ends() {
+        for (source, end) in [
+            (r"$$\text{Tip} = 20% \times 50 = 10$$", "<mn>10</mn></math>"),
+            (r"\(200 \times 5\% = 10\)", "<mn>10</mn></math>"),
+            (r"$\$5 + \$3 = \$8$", "<mn>8</mn></math>"),
+            (r"\[ \text{Total} = $50 + $20 = $70 \]", "<mn>70</mn></math>"),
+            (r"\[ 2x - 3 \]", "<mn>3</mn></math>"),
+            ("$b - 4ac$", "<mi>c</mi></math>"),
+            ("$dy / dx$", "<mi>x</mi></math>"),
+            ("$O(n log n)$", ")</mo></math>"),
+            ("$[0, 1)$", ")</mo></math>"),
+            ("当$2x=6$时", "<mn>6</mn></math>时"),
+            ("So: $$\\begin{aligned}\na &= b \\\\\nc &= d\n\\end{aligned}$$", "</mtable></math>"),
+            ("| A | B |\n|-|-|\n| $|x|$ | kept |", "</math></td><td>kept</td>"),
+            ("| A | B |\n|-|-|\n| $P(A | B)$ | kept |", "</math></td><td>kept</td>"),
+        ] {
+            assert!(render(source).contains(end), "{source}: {}", render(source));
         }
     }
 
