@@ -24,5 +24,7 @@ async fn files_move_by_any_name_and_never_over_another() {
     for (from, to) in [("c", "c/b/c"), ("missing", "other"), ("/workspace", "/tmp/workspace")] {
         assert!((400..500).contains(&shift(from, to).await), "{from} to {to}");
     }
+    let (_, problem) = server.call(Method::POST, "/agents/ada/file/move", json!({"from": "a", "to": "d"})).await;
+    assert_has(problem.to_string(), "has been moved or deleted");
     assert_eq!(server.sh("grep -r . | sort").await.ok(), "c/b/$(it's) mine:one\ntwo:two\n");
 }

@@ -15,6 +15,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(3600);
 
 /// `mv -n` alone would replace nothing, but would also say nothing.
 const MOVE: &str = r#"
+if [ ! -e "$1" ] && [ ! -L "$1" ]; then echo "${1##*/} has been moved or deleted" >&2; exit 1; fi
 if [ -e "$2" ] || [ -L "$2" ]; then echo "there is something called ${2##*/} there already" >&2; exit 1; fi
 if [ ! -d "${2%/*}/" ]; then echo "there is no folder ${2%/*}" >&2; exit 1; fi
 if [ ! -w "${2%/*}/" ]; then echo "nothing can be put in ${2%/*}" >&2; exit 1; fi

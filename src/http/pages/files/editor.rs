@@ -84,6 +84,8 @@ pub async fn save(
         if has_changed && !is_a_free_name {
             let news = if form.name.is_some() {
                 "there is a file of that name"
+            } else if old.is_none() {
+                "the file has been moved or deleted since you opened it"
             } else {
                 "the file has changed since you opened it"
             };
