@@ -60,7 +60,7 @@ function fold(run) {
   const isOpen = steps.some((step) => unfolded.has(step));
   const words = isOver ? commonestWords(steps) : wordsOf(running ?? last);
   // A later step can mend a failure, but not a refusal. And what the line names has a tick only if that worked in the end.
-  const named = steps.findLast((step) => wordsOf(step) === words) ?? last;
+  const named = steps.filter((step) => wordsOf(step) === words).pop() ?? last;
   const endedBadly = [last, named].some((step) => step.querySelector(".failed")) || steps.some((step) => step.querySelector("[data-refused]"));
 
   const before = run[0].previousElementSibling;
